@@ -1,0 +1,1 @@
+"""The public edge: verify a callback, store it, answer."""

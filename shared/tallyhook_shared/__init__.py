@@ -1,0 +1,1 @@
+"""What the ingress, the workers and the command have in common, by subject."""

@@ -1,0 +1,1 @@
+"""The Celery app, the scheduler, and the work of each lane."""
