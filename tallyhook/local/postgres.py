@@ -1,0 +1,166 @@
+"""A real Postgres on a loopback port, with its data and log in one folder."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from signal import Signals
+from typing import Self
+from urllib.parse import quote
+
+import psycopg
+from psycopg import sql
+
+from tallyhook.local import binaries
+from tallyhook.local.errors import LocalError
+from tallyhook.local.processes import HOST, Child, free_port
+
+USER = "tallyhook"
+
+_SETTINGS = {
+    "listen_addresses": HOST,
+    "unix_socket_directories": "",
+    "max_connections": 200,
+    "dynamic_shared_memory_type": "mmap",  # Inside the data folder, so that a kill leaves nothing in /dev/shm.
+    "timezone": "UTC",
+    "log_timezone": "UTC",
+}
+
+
+class Postgres:
+    """A server with the superuser and the database `tallyhook`. Every start uses the same port and data.
+
+    `settings` are those of postgresql.conf. With no `password`, every local connection is trusted. A cluster that
+    is already in `folder/data`, such as a base backup, is started as it is.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        port: int | None = None,
+        settings: Mapping[str, object] | None = None,
+        password: str | None = None,
+    ) -> None:
+        self.folder = Path(folder).absolute()
+        self.data = self.folder / "data"
+        self.log = self.folder / "postgres.log"
+        self.port = port or free_port()
+        self.settings = dict(settings or {})
+        self.child: Child | None = None
+        self._password = password
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def pid(self) -> int:
+        if self.child is None:
+            raise LocalError("Postgres is not running.")
+        return self.child.pid
+
+    @property
+    def bin(self) -> Path:
+        """The folder of this server's tools. Existing data decides the version: no other could read it."""
+        written_by = self.data / "PG_VERSION"
+        return binaries.postgres_bin(int(written_by.read_text()) if written_by.exists() else binaries.chosen_postgres())
+
+    def url(self, database: str = "tallyhook") -> str:
+        login = f"{USER}:{quote(self._password, safe='')}" if self._password else USER
+        return f"postgresql://{login}@{HOST}:{self.port}/{database}"
+
+    def start(self) -> None:
+        """Return once the server takes connections, after any crash recovery."""
+        if self.child and self.child.running:
+            return
+        self.stop()
+        if not self.data.exists():
+            self._initialise()
+        settings = {**_SETTINGS, **self.settings, "port": self.port}
+        self.child = self._run("postgres", self.data, *(f"--{name}={value}" for name, value in settings.items()))
+        try:
+            self.child.wait_until(self._ready)
+            self._create_database()
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        self._end(Signals.SIGINT)
+
+    def crash(self) -> None:
+        """End every server process with no checkpoint, so that the next start must recover from the WAL."""
+        self._end(Signals.SIGQUIT)
+
+    def _end(self, how: Signals) -> None:
+        if self.child:
+            self.child.ask_to_stop(how)
+            self.child.stop()
+            self.child = None
+
+    def _initialise(self) -> None:
+        # Renamed once whole, so that an interrupted first start leaves no half-made cluster to trip the next.
+        draft = self.folder / "data.new"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        options = ["--username", USER, "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        self._run("initdb", draft, *options).finish()
+        draft.rename(self.data)
+
+    def _run(self, program: str, data: Path, *arguments: str) -> Child:
+        data.chmod(0o700)
+        user = binaries.unprivileged()
+        if user and data.stat().st_uid != user["user"]:
+            for path in [*data.rglob("*"), data]:
+                os.lchown(path, user["user"], user["group"])
+        with _way_into(data, needed=bool(user)) as (reachable, descriptors):
+            return Child(
+                program,
+                [self.bin / program, "-D", reachable, *arguments],
+                self.log,
+                env={"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"},
+                # Backends leave the process group, and only the server can end them all.
+                orphan_signal=Signals.SIGQUIT,
+                pass_fds=descriptors,
+                **user,
+            )
+
+    def _ready(self) -> bool:
+        """Asks the data folder, not the port, where another server might be the one that answers."""
+        try:
+            lines = (self.data / "postmaster.pid").read_text().splitlines()
+        except FileNotFoundError:
+            return False
+        return len(lines) >= 8 and lines[0] == str(self.pid) and lines[7].strip() in ("ready", "standby")
+
+    def _create_database(self) -> None:
+        if (self.data / "standby.signal").exists() or (self.data / "recovery.signal").exists():
+            return
+        with psycopg.connect(self.url("postgres"), autocommit=True, connect_timeout=10) as connection:
+            connection.execute("SET synchronous_commit = local")  # A primary may be waiting for its first standby.
+            if not connection.execute("SELECT 1 FROM pg_database WHERE datname = 'tallyhook'").rowcount:
+                connection.execute("CREATE DATABASE tallyhook")
+            if self._password:
+                connection.execute(sql.SQL("ALTER ROLE CURRENT_USER PASSWORD {}").format(self._password))
+                (self.data / "pg_hba.conf").write_text(f"host all all {HOST}/32 scram-sha-256\n")
+                connection.execute("SELECT pg_reload_conf()")
+
+
+@contextmanager
+def _way_into(folder: Path, *, needed: bool) -> Iterator[tuple[str, list[int]]]:
+    """A path by which a child of another user reaches `folder`, and the descriptors that the child must inherit.
+
+    The data can then stay under a private parent such as /root, whose permissions are left as they are.
+    """
+    if not needed or not Path("/proc/self/fd").exists():
+        yield str(folder), []
+        return
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}", [descriptor]
+    finally:
+        os.close(descriptor)
