@@ -1,0 +1,72 @@
+"""What every connection to Postgres has in common, with or without SQLAlchemy on top."""
+
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from tallyhook_shared.errors import Busy, Refused, Unavailable
+from tallyhook_shared.text import printable
+
+SCHEMA_VERSION = 4
+READ_SCHEMA_VERSION = "SELECT CAST(version_num AS integer) FROM tallyhook.alembic_version"
+
+# Without these, a vanished server or a silent proxy holds a connection for hours. The URL can override each.
+_DEFAULTS = {
+    "application_name": "tallyhook",
+    "client_encoding": "utf8",
+    "connect_timeout": 2,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+_CONTENTION = ("40", "55P03", "57014")  # deadlock, lock timeout, statement timeout
+_OUTAGE = ("08", "25006", "25P03", "28", "3D", "53", "57", "58")  # connection, read-only, login, disk, shutdown
+
+
+def connection_options(url: str) -> dict[str, Any]:
+    """Nothing here is session state, and nothing is prepared, so PgBouncer can pool by transaction."""
+    try:
+        return {**_DEFAULTS, **conninfo_to_dict(url), "prepare_threshold": None}
+    except psycopg.ProgrammingError:
+        raise Refused("INVALID_SETTINGS", "wrong settings: database_url: is not a libpq connection URL") from None
+
+
+def describe(error: psycopg.Error) -> str:
+    """The error without its DETAIL, which can quote a whole row, signature included."""
+    return printable(error.diag.message_primary or str(error).partition("\n")[0], 300)
+
+
+def as_unavailable(error: psycopg.Error) -> Unavailable | None:
+    """The error as an outage or as contention; None if the statement or its data is to blame."""
+    state = error.sqlstate or ""
+    if state.startswith(_CONTENTION):
+        return Busy(f"the database is busy: {describe(error)}")
+    if state.startswith(_OUTAGE) or (not state and isinstance(error, psycopg.OperationalError)):
+        return Unavailable(f"cannot use the database: {describe(error)}")
+    return None
+
+
+def require_schema(version: int | None) -> None:
+    """A newer schema is fine: a migration keeps the release before it working."""
+    if (version or 0) < SCHEMA_VERSION:
+        raise Unavailable(
+            f"the schema is at version {version or 0} and this release needs {SCHEMA_VERSION}: run `tallyhook migrate`"
+        )
+
+
+class CommitWatch:
+    """Notices a commit that Postgres reports as a success although its standby never confirmed it."""
+
+    def __init__(self) -> None:
+        self._unconfirmed = False
+
+    def __call__(self, notice: psycopg.errors.Diagnostic) -> None:
+        # The message may be translated; the name of the function that raised it is not.
+        self._unconfirmed |= notice.source_function == "SyncRepWaitForLSN"
+
+    def check(self) -> None:
+        unconfirmed, self._unconfirmed = self._unconfirmed, False
+        if unconfirmed:
+            raise Unavailable("the commit was not confirmed by the synchronous standby")

@@ -1,0 +1,362 @@
+-- Everything that can be queued draws its id from here, so a task names its subject with one number.
+CREATE SEQUENCE tallyhook.ids;
+-- Compared byte by byte: faster, and no upgrade of the C library can reorder an index.
+CREATE DOMAIN tallyhook.name AS text COLLATE "C";
+
+CREATE FUNCTION tallyhook.refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'tallyhook.% is append-only', TG_TABLE_NAME;
+END $$;
+
+------------------------------------------------------------------------------------------------------------ receiving
+
+-- The duplicate guard. A row is never updated, so the ingress never waits for a worker, and never removed.
+CREATE TABLE tallyhook.notifications (
+    id          bigint PRIMARY KEY,
+    received_at timestamptz NOT NULL DEFAULT now(),
+    agent_code  tallyhook.name NOT NULL,
+    environment tallyhook.name NOT NULL,
+    key         tallyhook.name NOT NULL,
+    event       text NOT NULL,
+    order_no    tallyhook.name,
+    body_sha256 bytea NOT NULL,
+    UNIQUE (key, agent_code, environment)
+);
+CREATE INDEX ON tallyhook.notifications (order_no) WHERE order_no IS NOT NULL;
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON tallyhook.notifications
+    EXECUTE FUNCTION tallyhook.refuse_change();
+
+-- The first delivery has its notification's id and holds the body. Later ones carried the same bytes.
+CREATE TABLE tallyhook.deliveries (
+    notification_id bigint NOT NULL,
+    id              bigint NOT NULL,
+    received_at     timestamptz NOT NULL DEFAULT now(),
+    headers         text NOT NULL,
+    body            bytea,
+    PRIMARY KEY (notification_id, id)
+);
+
+-- What the workers made of a notification. One with no row here is pending.
+CREATE TABLE tallyhook.outcomes (
+    notification_id bigint PRIMARY KEY,
+    processed_at    timestamptz NOT NULL DEFAULT now(),
+    state           text NOT NULL CHECK (state IN ('processed', 'parked', 'failed')),
+    note            text NOT NULL
+);
+CREATE INDEX ON tallyhook.outcomes (state, notification_id) WHERE state <> 'processed';
+
+CREATE TABLE tallyhook.nonces (
+    digest      bytea PRIMARY KEY,  -- of the agent code and the nonce, whose length has no limit
+    body_sha256 bytea NOT NULL,
+    seen_at     timestamptz NOT NULL DEFAULT now()
+);
+
+-- Requests that were signed and refused: evidence, which claims no identity.
+CREATE TABLE tallyhook.refusals (
+    id          bigint PRIMARY KEY,
+    agent_code  tallyhook.name NOT NULL,
+    environment tallyhook.name NOT NULL,
+    result      text NOT NULL,
+    message     text NOT NULL,
+    key         tallyhook.name,
+    order_no    tallyhook.name,
+    headers     text NOT NULL,
+    body        bytea NOT NULL,
+    body_sha256 bytea NOT NULL,
+    count       bigint NOT NULL,
+    first_at    timestamptz NOT NULL DEFAULT now(),
+    last_at     timestamptz NOT NULL DEFAULT now(),
+    UNIQUE (body_sha256, agent_code, result)
+);
+CREATE INDEX ON tallyhook.refusals (order_no);
+
+------------------------------------------------------------------------------------------------------------ the queue
+
+-- A claim changes no indexed column, and the free space lets it stay on its page.
+CREATE TABLE tallyhook.tasks (
+    subject      bigint PRIMARY KEY,
+    due_at       timestamptz NOT NULL DEFAULT now(),
+    leased_until timestamptz,
+    lease        uuid,
+    wait         real NOT NULL DEFAULT 0,          -- the last wait in seconds, from which the next one grows
+    attempts     integer NOT NULL DEFAULT 0,
+    strikes      smallint NOT NULL DEFAULT 0,      -- attempts in a row that raised or never came back
+    priority     smallint NOT NULL DEFAULT 0 CHECK (priority BETWEEN 0 AND 3),
+    woken        boolean NOT NULL DEFAULT false,   -- made due again while it was being worked on
+    kind         text NOT NULL,
+    lane         tallyhook.name NOT NULL,
+    channel      tallyhook.name NOT NULL DEFAULT '',
+    agent_code   tallyhook.name NOT NULL,
+    environment  tallyhook.name NOT NULL
+) WITH (
+    fillfactor = 50, vacuum_truncate = false, autovacuum_vacuum_cost_delay = 0,
+    autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000
+);
+CREATE INDEX ON tallyhook.tasks (lane, channel, priority, due_at);
+
+-- A party that workers call: the platform for one merchant, or one destination.
+CREATE TABLE tallyhook.channels (
+    name          tallyhook.name PRIMARY KEY,
+    seats         jsonb NOT NULL DEFAULT '[]',
+    next_call_at  timestamptz NOT NULL DEFAULT now(),
+    closed_until  timestamptz NOT NULL DEFAULT now(),
+    paused        boolean NOT NULL DEFAULT false,
+    failures      bigint NOT NULL DEFAULT 0,
+    failing_since timestamptz,
+    last_error    text
+) WITH (fillfactor = 10);
+
+-- When the schedulers last did each of their periodic jobs.
+CREATE TABLE tallyhook.chores (
+    name    text PRIMARY KEY,
+    done_at timestamptz NOT NULL DEFAULT now()
+);
+
+---------------------------------------------------------------------------------------------------------------- money
+
+CREATE TABLE tallyhook.orders (
+    id                 bigint PRIMARY KEY DEFAULT nextval('tallyhook.ids'),
+    agent_code         tallyhook.name NOT NULL,
+    environment        tallyhook.name NOT NULL CHECK (environment IN ('production', 'simulated')),
+    order_no           tallyhook.name NOT NULL,
+    user_id            tallyhook.name NOT NULL,
+    direction          text NOT NULL,
+    currency           tallyhook.name NOT NULL,
+    amount             numeric CHECK (amount >= 0),
+    transfer_all       boolean NOT NULL DEFAULT false,
+    submit             boolean NOT NULL,
+    status             text NOT NULL DEFAULT 'PENDING'
+                       CHECK (status IN ('PENDING', 'DEAD', 'SUCCESS', 'FAILED', 'REVERSED')),
+    version            bigint NOT NULL DEFAULT 1,
+    fail_reason        text,
+    platform_order_id  tallyhook.name,
+    original_id        bigint REFERENCES tallyhook.orders,  -- set on a reversal, which copies its original's fields
+    reason             text,
+    reversal_open      boolean NOT NULL DEFAULT false,
+    closed_by_original boolean NOT NULL DEFAULT false,
+    imported_total     numeric,  -- set on an imported order: what the merchant had already booked for it
+    abandoned_at       timestamptz,
+    created_at         timestamptz NOT NULL DEFAULT now(),
+    updated_at         timestamptz NOT NULL DEFAULT now(),
+    UNIQUE (order_no, agent_code),
+    CHECK (amount IS NOT NULL OR transfer_all),
+    CHECK (status = 'SUCCESS' OR NOT reversal_open)
+) WITH (fillfactor = 80);
+CREATE INDEX ON tallyhook.orders (user_id, id);
+CREATE INDEX ON tallyhook.orders (platform_order_id) WHERE platform_order_id IS NOT NULL;
+CREATE INDEX ON tallyhook.orders (original_id) WHERE original_id IS NOT NULL;
+CREATE UNIQUE INDEX one_open_reversal ON tallyhook.orders (original_id)
+    WHERE original_id IS NOT NULL AND status IN ('PENDING', 'DEAD');
+
+-- Every call to the platform about an order, written before it is made. No outcome means that none is known.
+CREATE TABLE tallyhook.calls (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    order_id   bigint NOT NULL REFERENCES tallyhook.orders,
+    is_send    boolean NOT NULL,
+    endpoint   text NOT NULL,
+    started_at timestamptz NOT NULL DEFAULT now(),
+    outcome    text,
+    summary    text,
+    answer     text
+);
+CREATE INDEX ON tallyhook.calls (order_id, id);
+
+CREATE TABLE tallyhook.balances (
+    user_id     tallyhook.name NOT NULL,
+    agent_code  tallyhook.name NOT NULL,
+    environment tallyhook.name NOT NULL,
+    currency    tallyhook.name NOT NULL,
+    available   numeric NOT NULL,
+    held        numeric NOT NULL,
+    PRIMARY KEY (user_id, agent_code, environment, currency)
+) WITH (fillfactor = 50);
+
+-- One row is one balanced entry: what the user's two balances gain, the world outside the wallet loses.
+CREATE TABLE tallyhook.entries (
+    id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    created_at      timestamptz NOT NULL DEFAULT now(),
+    agent_code      tallyhook.name NOT NULL,
+    environment     tallyhook.name NOT NULL,
+    user_id         tallyhook.name NOT NULL,
+    currency        tallyhook.name NOT NULL,
+    kind            text NOT NULL,
+    available       numeric NOT NULL,
+    held            numeric NOT NULL,
+    outside         numeric NOT NULL,
+    available_after numeric NOT NULL,
+    held_after      numeric NOT NULL,
+    order_id        bigint,
+    order_version   bigint,
+    reference       tallyhook.name,
+    reason          text,
+    CHECK (available + held + outside = 0),
+    CHECK ((order_id IS NOT NULL AND order_version IS NOT NULL) <> (reference IS NOT NULL))
+);
+CREATE UNIQUE INDEX ON tallyhook.entries (order_id, order_version) WHERE order_id IS NOT NULL;
+CREATE UNIQUE INDEX ON tallyhook.entries (reference, agent_code, environment) WHERE reference IS NOT NULL;
+CREATE INDEX ON tallyhook.entries (user_id, id);
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON tallyhook.entries
+    EXECUTE FUNCTION tallyhook.refuse_change();
+
+--------------------------------------------------------------------------------------------------- messages and cases
+
+-- One row for each message and destination.
+CREATE TABLE tallyhook.messages (
+    id          bigint PRIMARY KEY DEFAULT nextval('tallyhook.ids'),
+    created_at  timestamptz NOT NULL DEFAULT now(),
+    queued_at   timestamptz NOT NULL DEFAULT now(),  -- a replay starts the three days again
+    finished_at timestamptz,
+    attempts    integer NOT NULL DEFAULT 0,
+    state       text NOT NULL DEFAULT 'pending'
+                CHECK (state IN ('pending', 'delivered', 'no_contact', 'summarised', 'failed')),
+    agent_code  tallyhook.name NOT NULL,
+    environment tallyhook.name NOT NULL,
+    destination tallyhook.name NOT NULL,
+    message_id  tallyhook.name NOT NULL,
+    type        text NOT NULL,
+    order_no    tallyhook.name,
+    user_id     tallyhook.name,
+    last_error  text,
+    body        text NOT NULL
+);
+CREATE INDEX ON tallyhook.messages (order_no) WHERE order_no IS NOT NULL;
+CREATE INDEX ON tallyhook.messages (message_id);
+CREATE INDEX ON tallyhook.messages (state, id) WHERE state IN ('no_contact', 'failed');
+
+CREATE TABLE tallyhook.contacts (
+    user_id     tallyhook.name NOT NULL,
+    agent_code  tallyhook.name NOT NULL,
+    environment tallyhook.name NOT NULL,
+    contact     jsonb NOT NULL,
+    PRIMARY KEY (user_id, agent_code, environment)
+);
+
+CREATE TABLE tallyhook.cases (
+    id               bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    agent_code       tallyhook.name NOT NULL,
+    environment      tallyhook.name NOT NULL,
+    kind             text NOT NULL,
+    cause            tallyhook.name,  -- cleared when the cause is gone; a dismissed case keeps it, and so stays shut
+    detail           text NOT NULL,
+    differences      jsonb NOT NULL DEFAULT '[]',
+    order_no         tallyhook.name,
+    notification_key tallyhook.name,
+    destination      tallyhook.name,
+    subject          bigint,          -- the id of the notification, refusal, order or message
+    opened_at        timestamptz NOT NULL DEFAULT now(),
+    closed_at        timestamptz,
+    resolution       text,
+    UNIQUE (cause, agent_code),
+    CHECK ((closed_at IS NULL) = (resolution IS NULL))
+);
+CREATE INDEX ON tallyhook.cases (id) WHERE closed_at IS NULL;
+CREATE INDEX ON tallyhook.cases (order_no);
+CREATE INDEX ON tallyhook.cases (subject);
+
+-- Who did what, when and why.
+CREATE TABLE tallyhook.actions (
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    created_at  timestamptz NOT NULL DEFAULT now(),
+    agent_code  tallyhook.name NOT NULL,
+    environment tallyhook.name NOT NULL,
+    operator    text NOT NULL,
+    action      text NOT NULL,
+    reason      text NOT NULL,
+    detail      text NOT NULL,
+    case_id     bigint,
+    order_no    tallyhook.name
+);
+CREATE INDEX ON tallyhook.actions (order_no);
+CREATE INDEX ON tallyhook.actions (case_id);
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON tallyhook.actions
+    EXECUTE FUNCTION tallyhook.refuse_change();
+
+------------------------------------------------------------------------------------------------ the ingress's commit
+
+CREATE TYPE tallyhook.arrival AS (
+    id bigint, agent_code tallyhook.name, environment tallyhook.name, key tallyhook.name, event text,
+    order_no tallyhook.name, lane text, priority smallint, nonce bytea, headers text, body bytea, body_sha256 bytea,
+    refusal text, message text
+);
+
+-- Stores a batch of signed requests and returns the result of each, in order. It is a function so that several
+-- statements cost one round trip and hold no lock while waiting for a client. Each insert is sorted by its key, so
+-- two replicas cannot deadlock. Its plans are kept, and must still be good when the tables are no longer empty.
+CREATE FUNCTION tallyhook.accept(batch json) RETURNS text[] LANGUAGE plpgsql
+SET lock_timeout = '3s' SET jit = off SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    arrivals tallyhook.arrival[];
+    inserted bigint;
+    reused   bigint[] := '{}';
+    received bigint[];
+    results  text[];
+BEGIN
+    IF current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    PERFORM set_config('client_min_messages', 'warning', true);
+
+    arrivals := ARRAY(
+        SELECT ROW(nextval('tallyhook.ids'), agent_code, environment, key, event, order_no, lane, priority,
+                   decode(nonce, 'hex'), headers, decode(body, 'base64'), decode(body_sha256, 'hex'),
+                   refusal, message)::tallyhook.arrival
+        FROM json_to_recordset(batch) AS a (
+            agent_code text, environment text, key text, event text, order_no text, lane text, priority smallint,
+            nonce text, headers text, body text, body_sha256 text, refusal text, message text));
+
+    INSERT INTO tallyhook.nonces (digest, body_sha256)
+    SELECT nonce, body_sha256 FROM unnest(arrivals) WHERE refusal IS NULL AND nonce IS NOT NULL ORDER BY nonce, id
+    ON CONFLICT DO NOTHING;
+    GET DIAGNOSTICS inserted = ROW_COUNT;
+    -- The winner of a conflict is read by a later statement, whose snapshot includes it.
+    IF inserted < cardinality(arrivals) THEN
+        reused := ARRAY(
+            SELECT a.id FROM unnest(arrivals) AS a JOIN tallyhook.nonces AS n ON n.digest = a.nonce
+            WHERE a.refusal IS NULL AND n.body_sha256 <> a.body_sha256);
+    END IF;
+
+    WITH new AS (
+        INSERT INTO tallyhook.notifications (id, agent_code, environment, key, event, order_no, body_sha256)
+        SELECT id, agent_code, environment, key, event, order_no, body_sha256 FROM unnest(arrivals)
+        WHERE refusal IS NULL AND id <> ALL (reused) ORDER BY key, agent_code, environment, id
+        ON CONFLICT (key, agent_code, environment) DO NOTHING RETURNING id)
+    SELECT ARRAY(SELECT id FROM new) INTO received;
+
+    WITH new AS (SELECT * FROM unnest(arrivals) WHERE id = ANY (received)),
+    delivered AS (
+        INSERT INTO tallyhook.deliveries (notification_id, id, headers, body) SELECT id, id, headers, body FROM new)
+    INSERT INTO tallyhook.tasks (subject, kind, lane, priority, agent_code, environment)
+    SELECT id, 'notification', lane, priority, agent_code, environment FROM new;
+
+    IF cardinality(received) = cardinality(arrivals) THEN
+        RETURN array_fill('RECEIVED'::text, ARRAY[cardinality(arrivals)]);
+    END IF;
+
+    WITH judged AS MATERIALIZED (
+        SELECT a.*, n.id AS notification_id,
+               CASE WHEN a.refusal IS NOT NULL THEN a.refusal
+                    WHEN a.id = ANY (reused) THEN 'NONCE_REUSED'
+                    WHEN a.id = n.id THEN 'RECEIVED'
+                    WHEN a.body_sha256 = n.body_sha256 THEN 'DUPLICATE'
+                    ELSE 'CONFLICT' END AS result
+        FROM unnest(arrivals) AS a LEFT JOIN tallyhook.notifications AS n USING (key, agent_code, environment)),
+    -- A duplicate writes too, so that its answer waits for the same durability as the first one's.
+    repeated AS (
+        INSERT INTO tallyhook.deliveries (notification_id, id, headers)
+        SELECT notification_id, id, headers FROM judged WHERE result = 'DUPLICATE'),
+    kept AS (
+        INSERT INTO tallyhook.refusals AS r
+            (id, agent_code, environment, result, message, key, order_no, headers, body, body_sha256, count)
+        SELECT DISTINCT ON (body_sha256, agent_code, result)
+               id, agent_code, environment, result, coalesce(message, ''), key, order_no, headers, body, body_sha256,
+               count(*) OVER (PARTITION BY body_sha256, agent_code, result)
+        FROM judged WHERE result NOT IN ('RECEIVED', 'DUPLICATE') ORDER BY body_sha256, agent_code, result, id
+        ON CONFLICT (body_sha256, agent_code, result) DO UPDATE SET count = r.count + excluded.count, last_at = now()
+        RETURNING r.id, r.agent_code, r.environment),
+    queued AS (
+        INSERT INTO tallyhook.tasks (subject, kind, lane, priority, agent_code, environment)
+        SELECT id, 'refusal', 'funds', 1, agent_code, environment FROM kept WHERE id IN (SELECT id FROM judged))
+    SELECT array_agg(result ORDER BY id) INTO results FROM judged;
+    RETURN results;
+END $$;

@@ -1,0 +1,19 @@
+"""Running SQL. A whole batch goes in as one JSON parameter, so it costs one round trip."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, CursorResult, text
+
+_parsed = lru_cache(maxsize=512)(text)
+
+
+def execute(connection: Connection, statement: str, /, **parameters: object) -> CursorResult[Any]:
+    return connection.execute(_parsed(statement), parameters)
+
+
+def as_json(value: Sequence[object] | dict[str, Any]) -> str:
+    """For `json_to_recordset`. A Decimal travels as a string, so it arrives exact."""
+    return orjson.dumps(value, default=str).decode()

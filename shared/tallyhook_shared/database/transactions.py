@@ -1,0 +1,101 @@
+"""Transactions that are durable, bounded in time, and say plainly when the database is away."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from sqlalchemy import Connection, create_engine, event, exc
+
+from tallyhook_shared.database import driver
+from tallyhook_shared.database.statements import execute
+from tallyhook_shared.errors import Busy
+
+# Set for each transaction, because a pooler gives the next one to another session. The idle limit frees the locks
+# of a frozen process before its leases run out.
+_BEGIN = """
+    SELECT set_config('statement_timeout', :statement, true),
+           set_config('lock_timeout', '3s', true),
+           set_config('idle_in_transaction_session_timeout', :idle, true),
+           set_config('client_min_messages', 'warning', true),
+           set_config('jit', 'off', true),
+           set_config('TimeZone', 'UTC', true),
+           CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+                THEN set_config('synchronous_commit', 'on', true) END
+"""
+_AFTER_COMMIT = "tallyhook.lanes_to_wake"
+_WATCH = "tallyhook.commit_watch"
+
+
+def wake_after_commit(connection: Connection, lane: str) -> None:
+    connection.info[_AFTER_COMMIT].add(lane)
+
+
+class Database:
+    """One for each process, made after any fork. It connects on first use."""
+
+    def __init__(self, url: str, *, connections: int = 10, wake: Callable[[str], None] | None = None) -> None:
+        options = driver.connection_options(url)
+        self.engine = create_engine(
+            "postgresql+psycopg://",
+            creator=lambda: psycopg.connect(**options),
+            isolation_level="READ COMMITTED",
+            pool_size=connections,
+            max_overflow=0,
+            pool_timeout=3,
+            pool_pre_ping=True,
+            pool_use_lifo=True,
+            hide_parameters=True,
+            use_native_hstore=False,
+        )
+        event.listen(self.engine, "connect", _watch_commits)
+        self._wake = wake
+        self._schema_checked = False
+
+    @contextmanager
+    def transaction(self, *, long: bool = False) -> Iterator[Connection]:
+        """Commits when the block ends. `long` lifts the time limits, for a command that reads or writes everything."""
+        with translated_errors(), self.engine.connect() as connection:
+            lanes: set[str] = set()
+            connection.info[_AFTER_COMMIT] = lanes
+            with connection.begin():
+                execute(connection, _BEGIN, statement="0" if long else "8s", idle="10min" if long else "15s")
+                if not self._schema_checked:
+                    driver.require_schema(schema_version(connection))
+                    self._schema_checked = True
+                yield connection
+            connection.info[_WATCH].check()
+        for lane in lanes if self._wake else ():
+            self._wake(lane)  # type: ignore[misc]
+
+    def check(self) -> None:
+        """Raises Unavailable unless the database answers and its schema is new enough."""
+        with self.transaction() as connection:
+            driver.require_schema(schema_version(connection))
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def schema_version(connection: Connection) -> int | None:
+    if execute(connection, "SELECT to_regclass('tallyhook.alembic_version')").scalar() is None:
+        return None
+    return execute(connection, driver.READ_SCHEMA_VERSION).scalar()
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except exc.TimeoutError:
+        raise Busy("the database is busy: no connection was free") from None
+    except (exc.DBAPIError, psycopg.Error) as error:
+        cause = error.orig if isinstance(error, exc.DBAPIError) else error
+        if isinstance(cause, psycopg.Error) and (unavailable := driver.as_unavailable(cause)):
+            raise unavailable from None
+        raise
+
+
+def _watch_commits(connection: psycopg.Connection[Any], record: Any) -> None:
+    record.info[_WATCH] = driver.CommitWatch()
+    connection.add_notice_handler(record.info[_WATCH])

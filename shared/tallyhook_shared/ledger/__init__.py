@@ -1,0 +1,1 @@
+"""The append-only ledger, which is also the built-in wallet."""

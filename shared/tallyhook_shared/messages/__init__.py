@@ -1,0 +1,1 @@
+"""What Tallyhook tells the merchant and its users."""

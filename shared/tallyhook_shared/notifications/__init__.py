@@ -1,0 +1,1 @@
+"""What the platform sent, as it was stored."""

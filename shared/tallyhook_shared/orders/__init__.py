@@ -1,0 +1,1 @@
+"""Orders: the rules that move money, and their storage."""

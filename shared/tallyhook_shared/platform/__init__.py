@@ -1,0 +1,1 @@
+"""The 6MM platform on the wire: its callbacks, its API and their signatures."""

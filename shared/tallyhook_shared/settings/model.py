@@ -1,0 +1,107 @@
+"""One frozen object, checked as a whole at start."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from tallyhook_shared.scope import ENVIRONMENTS, Environment, Scope
+from tallyhook_shared.settings.destinations import Destination
+from tallyhook_shared.settings.fields import HttpUrl, Label, Listed, Table, url_with_scheme
+
+
+def _password_hash(value: SecretStr) -> SecretStr:
+    if not value.get_secret_value().startswith("$argon2"):
+        raise ValueError("must be a hash from `tallyhook hash-password`")
+    return value
+
+
+class EnvironmentSettings(Table):
+    api_tokens: Annotated[tuple[Annotated[SecretStr, Field(min_length=32)], ...], Listed] = ()
+    destinations: dict[Label, Destination] = Field(default_factory=dict)
+
+
+class Merchant(Table):
+    agent_code: Annotated[str, Field(pattern=r"^[!-~]{1,64}$")]
+    secrets: Annotated[tuple[Annotated[SecretStr, Field(min_length=1)], ...], Listed, Field(min_length=1)]
+    platform_url: HttpUrl
+    wallet: Literal["builtin", "external"] = "builtin"
+    calls_per_second: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 10
+    production: EnvironmentSettings | None = None
+    simulated: EnvironmentSettings | None = None
+
+    @cached_property
+    def environments(self) -> dict[Environment, EnvironmentSettings]:
+        """The enabled ones, production first."""
+        return {name: table for name in ENVIRONMENTS if (table := getattr(self, name)) is not None}
+
+    @cached_property
+    def home(self) -> Scope:
+        """Where a case goes that is about the merchant as a whole."""
+        return Scope(self.agent_code, next(iter(self.environments)))
+
+    @cached_property
+    def keys(self) -> tuple[bytes, ...]:
+        return tuple(secret.get_secret_value().encode() for secret in self.secrets)
+
+    @model_validator(mode="after")
+    def _has_an_environment(self) -> Self:
+        if not self.environments:
+            raise ValueError("needs a `production` or a `simulated` table")
+        return self
+
+
+class IngressSettings(Table):
+    url: HttpUrl = "http://127.0.0.1:8000"
+    max_in_flight: Annotated[int, Field(ge=1)] = 1024
+
+
+class FlowerSettings(Table):
+    username: Label
+    password: Annotated[SecretStr, Field(min_length=8)]
+
+
+class Operator(Table):
+    password_hash: Annotated[SecretStr, AfterValidator(_password_hash)]
+
+
+class Settings(Table):
+    database_url: Annotated[SecretStr, url_with_scheme("postgresql", "postgres")]
+    broker_url: Annotated[SecretStr, url_with_scheme("redis", "rediss")]
+    merchants: Annotated[dict[Label, Merchant], Field(min_length=1)]
+    ingress: IngressSettings = IngressSettings()
+    flower: FlowerSettings | None = None
+    operators: dict[Label, Operator] = Field(default_factory=dict)
+    retention_days: Annotated[int, Field(ge=1, le=36500)] = 90
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    heartbeat_file: Path | None = None
+
+    @cached_property
+    def by_agent_code(self) -> dict[str, Merchant]:
+        return {merchant.agent_code: merchant for merchant in self.merchants.values()}
+
+    @cached_property
+    def scopes(self) -> dict[Scope, EnvironmentSettings]:
+        return {
+            Scope(merchant.agent_code, environment): table
+            for merchant in self.merchants.values()
+            for environment, table in merchant.environments.items()
+        }
+
+    def destinations(self, scope: Scope) -> Mapping[str, Destination]:
+        return table.destinations if (table := self.scopes.get(scope)) else {}
+
+    def api_tokens(self) -> Iterator[tuple[str, Scope]]:
+        for scope, table in self.scopes.items():
+            for token in table.api_tokens:
+                yield token.get_secret_value(), scope
+
+    @model_validator(mode="after")
+    def _nothing_is_ambiguous(self) -> Self:
+        if len(self.by_agent_code) < len(self.merchants):
+            raise ValueError("two merchants have the same agent_code")
+        if len(set(self.api_tokens())) > len(dict(self.api_tokens())):
+            raise ValueError("one of the api_tokens is used for two merchants or environments")
+        return self

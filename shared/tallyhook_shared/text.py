@@ -1,0 +1,19 @@
+"""Text from outside, made fit for an index, a log line or a terminal."""
+
+from typing import TypeGuard
+
+NAME_LIMIT = 128
+
+
+def is_name(value: object) -> TypeGuard[str]:
+    """Whether a value can be an order number, a user id or a part of a key."""
+    return isinstance(value, str) and 0 < len(value) <= NAME_LIMIT and value.isprintable()
+
+
+def printable(text: str, limit: int = 500) -> str:
+    """Cut to `limit` and spell out control characters: Postgres refuses a NUL, and a terminal obeys an escape."""
+    if len(text) > limit:
+        text = text[: limit - 1] + "…"
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)

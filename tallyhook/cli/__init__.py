@@ -1,0 +1,1 @@
+"""The `tallyhook` command."""

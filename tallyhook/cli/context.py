@@ -1,0 +1,62 @@
+"""What every command starts from: the settings, a merchant, the database."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.scope import Environment, Scope
+from tallyhook_shared.settings.model import Merchant, Settings
+from tallyhook_shared.settings.sources import CONFIG_VARIABLE, read_settings
+
+if TYPE_CHECKING:
+    from tallyhook_shared.database.transactions import Database
+
+LOCAL_SETTINGS = Path(".tallyhook/tallyhook.toml")
+
+MerchantOption = Annotated[
+    str | None, typer.Option("--merchant", metavar="LABEL", help="Can be left out when there is only one.")
+]
+EnvironmentOption = Annotated[Environment | None, typer.Option("--env", help="Production, if that is enabled.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def load_settings() -> Settings:
+    """With no settings given, use those that `tallyhook up` wrote in this folder."""
+    given = os.environ.get(CONFIG_VARIABLE) or os.environ.get("TALLYHOOK_DATABASE_URL")
+    if not given and LOCAL_SETTINGS.exists():
+        os.environ[CONFIG_VARIABLE] = str(LOCAL_SETTINGS.resolve())  # child processes read the settings again
+    return read_settings()
+
+
+def pick_merchant(settings: Settings, label: str | None) -> tuple[str, Merchant]:
+    if label is None and len(settings.merchants) == 1:
+        (label,) = settings.merchants
+    if label is None or label not in settings.merchants:
+        raise Refused("UNKNOWN_MERCHANT", f"--merchant must be one of: {', '.join(settings.merchants)}")
+    return label, settings.merchants[label]
+
+
+def pick_scope(settings: Settings, label: str | None, environment: Environment | None) -> Scope:
+    label, merchant = pick_merchant(settings, label)
+    if environment is None:
+        return merchant.home
+    if environment not in merchant.environments:
+        raise Refused("WRONG_ENVIRONMENT", f"{environment} is not enabled for the merchant {label}")
+    return Scope(merchant.agent_code, environment)
+
+
+@contextmanager
+def open_database(settings: Settings) -> Iterator["Database"]:
+    """Work that a command queues needs no wake-up: the scheduler finds it within a second."""
+    from tallyhook_shared.database.transactions import Database
+
+    database = Database(settings.database_url.get_secret_value())
+    try:
+        yield database
+    finally:
+        database.close()
