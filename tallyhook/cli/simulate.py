@@ -1,0 +1,151 @@
+"""`tallyhook simulate`: play the platform's part, for the merchant in the settings."""
+
+import codecs
+import json
+import signal
+import threading
+from contextlib import ExitStack, suppress
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Annotated, TypeVar
+from urllib.parse import urlsplit
+
+import typer
+
+from tallyhook.cli.context import MerchantOption, load_settings, pick_merchant
+from tallyhook_shared.errors import Refused
+
+if TYPE_CHECKING:
+    from tallyhook.simulator import Faults, Quirks
+
+Choices = TypeVar("Choices", "Faults", "Quirks")
+
+# Well past the ingress's own limit, so that its 413 can be tried.
+LARGEST_FILE = 4 * 1024 * 1024
+
+app = typer.Typer(help="A stand-in for the 6MM platform.", no_args_is_help=True)
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on. The controls have no login.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="By default that of a loopback platform_url, or else 9000.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives each order number the same faults.")] = 0,
+    faults: Annotated[
+        str, typer.Option(help="'passing' and/or chances, as in: passing,lost_answer=0.5,hang", show_default=False)
+    ] = "",
+    quirks: Annotated[
+        str, typer.Option(help="Names, as in: own_order_numbers,queries_per_second=2", show_default=False)
+    ] = "",
+    callback_url: Annotated[str | None, typer.Option(help="By default the merchant's route on the ingress.")] = None,
+    merchant: MerchantOption = None,
+) -> None:
+    """Serve the Agent API and send callbacks, until stopped."""
+    from tallyhook.simulator import PASSING_FAULTS, Faults, Quirks, Simulator
+
+    wanted = _split(faults)
+    preset = PASSING_FAULTS if wanted.pop("passing", None) else Faults()
+    chosen_faults = _apply("--faults", replace(preset, seed=seed), wanted)
+    chosen_quirks = _apply("--quirks", Quirks(), _split(quirks))
+    settings = load_settings()
+    label, chosen = pick_merchant(settings, merchant)
+    if port is None:
+        platform = urlsplit(chosen.platform_url)
+        port = (platform.port if platform.hostname in ("127.0.0.1", "localhost", "::1") else None) or 9000
+    simulator = Simulator(
+        agent_code=chosen.agent_code,
+        secrets=[secret.get_secret_value() for secret in chosen.secrets],
+        callback_url=_callback_route(callback_url or settings.ingress.url, label),
+        faults=chosen_faults,
+        quirks=chosen_quirks,
+    )
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        try:
+            stack.enter_context(simulator.running(host, port))
+        except OSError as error:
+            raise Refused("CANNOT_LISTEN", f"Cannot listen on {host}:{port}: {error.strerror}.") from error
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        typer.echo(f"Simulating 6MM for {chosen.agent_code} at {simulator.url}")
+        typer.echo(f"Callbacks go to {simulator.callback_url}")
+        typer.echo(f"State and controls: {simulator.url}/_simulator/status")
+        threading.Event().wait()
+
+
+@app.command()
+def send(
+    file: Annotated[typer.FileBinaryRead, typer.Argument(help="The callback's body, or - for standard input.")],
+    url: Annotated[str | None, typer.Option(help="By default the merchant's route on the ingress.")] = None,
+    merchant: MerchantOption = None,
+) -> None:
+    """Sign a file's exact bytes and post them as one callback. Exits 1 unless the answer is 2xx."""
+    import httpx
+
+    from tallyhook.simulator import Retries, callback_headers
+
+    body = file.read(LARGEST_FILE + 1)
+    if len(body) > LARGEST_FILE:
+        raise Refused("TOO_LARGE", "The file is over 4 MiB, and no callback is over 256 KiB.")
+    settings = load_settings()
+    label, chosen = pick_merchant(settings, merchant)
+    route = _callback_route(url or settings.ingress.url, label)
+    headers = callback_headers(chosen.secrets[0].get_secret_value(), body)
+    try:
+        response = httpx.post(route, content=body, headers=headers, timeout=Retries().timeout, trust_env=False)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise Refused("NO_ANSWER", f"No answer from {route} ({error}). Is the ingress running?") from error
+    typer.echo(f"{response.status_code} {_result(response.content)}".strip())
+    if not response.is_success:
+        if cause := _editor_trace(response.status_code, body):
+            typer.echo(cause, err=True)
+        raise typer.Exit(1)
+
+
+def _split(text: str) -> dict[str, str]:
+    pairs = (item.partition("=") for item in text.split(",") if item.strip())
+    return {name.strip().lower().replace("-", "_"): value.strip() if sign else "1" for name, sign, value in pairs}
+
+
+def _apply(option: str, base: Choices, wanted: dict[str, str]) -> Choices:
+    from tallyhook.simulator.control import explain
+
+    known = [field.name for field in fields(base)]
+    if unknown := sorted(wanted.keys() - known):
+        raise Refused("INVALID_ARGUMENT", f"{option} has no {unknown[0]!r}. It takes: {', '.join(known)}.")
+    try:
+        return replace(base, **wanted)  # type: ignore[arg-type]  # pydantic converts the text
+    except ValueError as error:
+        raise Refused("INVALID_ARGUMENT", f"{option} {explain(error)}.") from error
+
+
+def _callback_route(url: str, label: str) -> str:
+    """An address with no path stands for the merchant's route on that ingress."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url if parts.path.strip("/") else parts._replace(path=f"/webhooks/{label}").geturl()
+    raise Refused("INVALID_ARGUMENT", f"{url!r} is not an http:// or https:// URL.")
+
+
+def _result(answer: bytes) -> str:
+    try:
+        parsed = json.loads(answer)
+        text = ": ".join([parsed["result"], *filter(None, [parsed.get("message")])])
+    except (ValueError, LookupError, TypeError):
+        text = answer[:200].decode(errors="replace")
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _editor_trace(status: int, body: bytes) -> str | None:
+    """Why a file that looks right was refused. The bytes are never tidied, because they are what is under test."""
+    if status in (400, 409) and body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "The file starts with a byte-order mark, which was sent too. Save it as UTF-8 without one."
+    if status != 409:
+        return None
+    if b"\r\n" in body:
+        cause = "this file has Windows line ends"
+    elif body.endswith(b"\n"):
+        cause = "this file ends with a newline"
+    else:
+        cause = "even a final newline counts"
+    return f"This identity first came with other bytes; {cause}. For a new callback, change orderId or notificationId."

@@ -1,0 +1,11 @@
+"""A stand-in for the 6MM platform.
+
+It shares no signing or money code with the rest of Tallyhook, so that one mistake cannot pass on both sides.
+"""
+
+from tallyhook.simulator.faults import PASSING_FAULTS, Faults, Quirks, Retries
+from tallyhook.simulator.script import Gate, Step
+from tallyhook.simulator.signing import callback_headers
+from tallyhook.simulator.simulator import Simulator
+
+__all__ = ["PASSING_FAULTS", "Faults", "Gate", "Quirks", "Retries", "Simulator", "Step", "callback_headers"]

@@ -1,0 +1,172 @@
+"""The platform's side of the money: accounts, orders, and what an order's success moves."""
+
+import itertools
+import time
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from decimal import Context, Decimal, Inexact
+from typing import Literal
+
+from tallyhook.simulator.codes import INVALID, USER_NOT_BOUND, Refusal
+
+Outcome = Literal["SUCCESS", "FAILED", "PROCESSING", "DEAD"]
+Kind = Literal["contract", "funding", "reversal"]
+
+ENVIRONMENTS = ("PRODUCTION", "SIMULATED")
+CONTRACT_DIRECTIONS = ("IN", "OUT")
+FUNDING_DIRECTIONS = ("PARTNER_TO_FUNDING", "FUNDING_TO_PARTNER", "FUNDING_TO_CONTRACT", "CONTRACT_TO_FUNDING")
+
+# The sign of an order's effect on (Contract, Funding). The merchant's wallet takes the remainder.
+_EFFECT = {
+    "IN": (1, 0),
+    "OUT": (-1, 0),
+    "PARTNER_TO_FUNDING": (0, 1),
+    "FUNDING_TO_PARTNER": (0, -1),
+    "FUNDING_TO_CONTRACT": (1, -1),
+    "CONTRACT_TO_FUNDING": (-1, 1),
+}
+# The default context would round a large balance with 18 decimals.
+_EXACT = Context(prec=100, traps=[Inexact])
+
+# Ids start from the clock, so a restarted simulator never reuses an identity that the merchant has stored.
+# They are also too large for a float, which catches a reader that loses digits.
+_ids = itertools.count(time.time_ns())
+
+
+def next_id() -> int:
+    return next(_ids)
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+@dataclass(frozen=True)
+class Account:
+    environment: str
+    user_id: str
+    currency: str
+    contract: Decimal
+    funding: Decimal
+    granted: Decimal
+    """The part of `contract + funding` that no order brought: the opening balance and later edits."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """Orders compare equal when they ask for the same thing."""
+
+    order_no: str
+    kind: Kind
+    environment: str
+    user_id: str
+    direction: str
+    currency: str
+    requested: Decimal | None
+    """None asks for the whole balance."""
+    original_order_no: str | None = None
+
+    amount: Decimal | None = field(default=None, compare=False)
+    """For a transfer-all, unknown until it succeeds."""
+    status: str = field(default="PROCESSING", compare=False)
+    fail_reason: str = field(default="", compare=False)
+    order_id: int = field(default_factory=next_id, compare=False)
+    created_at: datetime = field(default_factory=now, compare=False)
+    completed_at: datetime | None = field(default=None, compare=False)
+
+    @property
+    def transfer_all(self) -> bool:
+        return self.requested is None
+
+    @property
+    def undecided(self) -> bool:
+        return self.status in ("PROCESSING", "DEAD")
+
+
+class Books:
+    def __init__(self, opening_balance: Decimal, bind_on_sight: bool) -> None:
+        self.orders: dict[str, Order] = {}
+        self.accounts: dict[tuple[str, str, str], Account] = {}
+        self.bound: dict[str, bool] = {}
+        self._opening = opening_balance
+        self._bind_on_sight = bind_on_sight
+        self._being_reversed: set[str] = set()
+
+    def account(self, environment: str, user_id: str, currency: str) -> Account:
+        key = (environment, user_id, currency)
+        if key not in self.accounts:
+            self.accounts[key] = Account(*key, self._opening, self._opening, _EXACT.multiply(self._opening, 2))
+        return self.accounts[key]
+
+    def set_balances(self, old: Account, contract: Decimal, funding: Decimal) -> Account:
+        gift = _EXACT.subtract(_EXACT.add(contract, funding), _EXACT.add(old.contract, old.funding))
+        return self._store(replace(old, contract=contract, funding=funding, granted=_EXACT.add(old.granted, gift)))
+
+    def original(self, order_no: str, environment: str | None = None) -> Order:
+        order = self.orders.get(order_no)
+        if order is None or order.kind != "contract" or environment not in (None, order.environment):
+            raise Refusal(INVALID, "the original is not a Contract order in this environment")
+        return order
+
+    def open(self, order: Order) -> Order:
+        if not self.bound.get(order.user_id, self._bind_on_sight):
+            raise Refusal(USER_NOT_BOUND, "user not bound")
+        if order.original_order_no is not None:
+            if self.orders[order.original_order_no].status != "SUCCESS":
+                raise Refusal(INVALID, "only a successful order can be reversed")
+            if order.original_order_no in self._being_reversed:
+                raise Refusal(INVALID, "another reversal of this order is open")
+            self._being_reversed.add(order.original_order_no)
+        self.account(order.environment, order.user_id, order.currency)
+        return self._save(replace(order, amount=order.requested))
+
+    def settle(self, order: Order, outcome: Outcome, reason: str = "rejected by the platform") -> Order:
+        """Money moves here and nowhere earlier, so an undecided order can still fail for want of funds."""
+        if not order.undecided:
+            raise Refusal(INVALID, f"the order is already {order.status}")
+        if outcome in ("PROCESSING", "DEAD"):
+            reason = "outcome unconfirmed" if outcome == "DEAD" else ""
+            return self._save(replace(order, status=outcome, fail_reason=reason))
+        if order.original_order_no is not None:
+            self._being_reversed.discard(order.original_order_no)
+        done = replace(order, completed_at=now())
+        if outcome == "SUCCESS":
+            try:
+                return self._save(replace(done, status="SUCCESS", fail_reason="", amount=self._run(order)))
+            except Refusal as refusal:
+                reason = str(refusal)
+        return self._save(replace(done, status="FAILED", fail_reason=reason))
+
+    def take_back(self, original: Order, *, overdraw: bool) -> Order:
+        if original.status != "SUCCESS" or original.amount is None:
+            raise Refusal(INVALID, "only a successful order can be reversed")
+        self._move(original, original.amount.copy_negate(), overdraw=overdraw)
+        return self._save(replace(original, status="REVERSED", completed_at=now()))
+
+    def _run(self, order: Order) -> Decimal | None:
+        if order.original_order_no is not None:
+            return self.take_back(self.orders[order.original_order_no], overdraw=False).amount
+        amount = order.requested
+        if amount is None:
+            account = self.account(order.environment, order.user_id, order.currency)
+            amount = max(account.contract if _EFFECT[order.direction][0] < 0 else account.funding, Decimal(0))
+        self._move(order, amount, overdraw=False)
+        return amount
+
+    def _move(self, order: Order, amount: Decimal, *, overdraw: bool) -> None:
+        account = self.account(order.environment, order.user_id, order.currency)
+        on_contract, on_funding = _EFFECT[order.direction]
+        contract = _EXACT.fma(amount, on_contract, account.contract)
+        funding = _EXACT.fma(amount, on_funding, account.funding)
+        short = (contract < 0 and contract < account.contract) or (funding < 0 and funding < account.funding)
+        if short and not overdraw:
+            raise Refusal(INVALID, "insufficient balance")
+        self._store(replace(account, contract=contract, funding=funding))
+
+    def _store(self, account: Account) -> Account:
+        self.accounts[account.environment, account.user_id, account.currency] = account
+        return account
+
+    def _save(self, order: Order) -> Order:
+        self.orders[order.order_no] = order
+        return order

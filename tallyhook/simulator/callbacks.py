@@ -1,0 +1,132 @@
+"""Delivering callbacks as the platform does: until any 2xx, or until it gives up."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+
+import aiohttp
+import orjson
+
+from tallyhook.simulator.background import Background
+from tallyhook.simulator.faults import Conditions, Retries
+from tallyhook.simulator.shapes import Fields
+from tallyhook.simulator.signing import callback_headers
+
+CONNECTIONS = 64
+
+
+@dataclass
+class Callback:
+    key: str
+    """Its identity, within one merchant and environment."""
+    environment: str
+    event: str
+    order_no: str | None
+    body: bytes
+    attempts: int = 0
+    acknowledged: bool = False
+
+
+@dataclass(frozen=True)
+class Attempt:
+    key: str
+    body: bytes
+    at: float
+    status: int | None
+    """None when no answer came."""
+
+
+class Courier:
+    def __init__(self, url: str | None, retries: Retries, conditions: Conditions, background: Background) -> None:
+        self.url = url
+        self.callbacks: list[Callback] = []
+        self.attempts: list[Attempt] = []
+        self._retries = retries
+        self._conditions = conditions
+        self._background = background
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        self._slots = asyncio.Semaphore(CONNECTIONS)
+        self._next_attempt = asyncio.Event()
+        timeout = aiohttp.ClientTimeout(total=self._retries.timeout, ceil_threshold=float("inf"))
+        async with aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as self._session:
+            yield
+
+    def send(self, *bodies: Fields) -> None:
+        """The first attempts are made one after another, unless a fault holds one back."""
+        prompt = [callback for callback in map(self._record, bodies) if not self._diverted(callback)]
+        if prompt:
+            self._background.start(partial(self._deliver_in_order, prompt))
+
+    def _record(self, body: Fields) -> Callback:
+        if "notificationId" in body:
+            key, order_no = f"liquidation.warning:{body['notificationId']}", None
+        else:
+            key, order_no = f"{body['orderType']}:{body['orderId']}:{body['targetStatus']}", str(body["orderNo"])
+        environment = str(body.get("environment", "PRODUCTION"))
+        self.callbacks.append(Callback(key, environment, str(body["event"]), order_no, orjson.dumps(body)))
+        return self.callbacks[-1]
+
+    def _diverted(self, callback: Callback) -> bool:
+        faults = self._conditions.faults
+        dice = self._conditions.dice(f"callback/{callback.order_no}")
+        # Nothing can be asked about a warning, so losing one would not be a passing fault.
+        if self.url is None or (callback.order_no is not None and dice.random() < faults.lost_callback):
+            return True
+        if dice.random() < faults.repeated_callback:
+            # Half of the copies race the first delivery.
+            delay = dice.choice([0, self._conditions.delay(dice)])
+            self._background.start(partial(self._deliver_after, delay, callback))
+        if dice.random() < faults.delayed_callback:
+            self._background.start(partial(self._deliver_after, self._conditions.delay(dice), callback))
+        elif dice.random() < faults.reordered_callback:
+            self._background.start(partial(self._deliver_overtaken, self._conditions.delay(dice), callback))
+        else:
+            return False
+        return True
+
+    async def _deliver_after(self, seconds: float, callback: Callback) -> None:
+        await asyncio.sleep(seconds)
+        await self._deliver_in_order([callback])
+
+    async def _deliver_overtaken(self, patience: float, callback: Callback) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._next_attempt.wait(), patience)
+        await self._deliver_in_order([callback])
+
+    async def _deliver_in_order(self, callbacks: list[Callback]) -> None:
+        for callback in callbacks:
+            if not await self._attempt(callback):
+                self._background.start(partial(self._retry, callback))
+
+    async def _retry(self, callback: Callback) -> None:
+        wait = self._retries.first_wait
+        for _ in range(self._retries.attempts - 1):
+            await asyncio.sleep(min(wait, self._retries.longest_wait) * self._conditions.time_scale)
+            if await self._attempt(callback):
+                return
+            wait *= 2
+
+    async def _attempt(self, callback: Callback) -> bool:
+        status = None
+        # Waiting for a slot comes first, so that it is not charged to the receiver's time.
+        async with self._slots:
+            at = time.time()
+            headers = callback_headers(self._conditions.secrets[0], callback.body)
+            with suppress(aiohttp.ClientError, TimeoutError):
+                request = self._session.post(self.url or "", data=callback.body, headers=headers, allow_redirects=False)
+                async with request as response:
+                    status = response.status
+                    await response.read()
+        acknowledged = status is not None and 200 <= status < 300
+        with self._background.lock:
+            callback.attempts += 1
+            callback.acknowledged |= acknowledged
+            self.attempts.append(Attempt(callback.key, callback.body, at, status))
+        self._next_attempt.set()
+        self._next_attempt = asyncio.Event()
+        return acknowledged

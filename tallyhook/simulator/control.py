@@ -1,0 +1,93 @@
+"""The simulator's controls over HTTP. Each route calls a `Simulator` method with the JSON body as its arguments."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+from typing import TYPE_CHECKING
+
+import orjson
+from pydantic import ValidationError, validate_call
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tallyhook.simulator.endpoints import Endpoint
+from tallyhook.simulator.faults import Faults, Quirks
+from tallyhook.simulator.script import Step
+from tallyhook.simulator.shapes import plain
+
+if TYPE_CHECKING:
+    from tallyhook.simulator.simulator import Simulator
+
+
+def control_routes(simulator: "Simulator") -> list[Route]:
+    def set_faults(**fields: object) -> Faults:
+        simulator.faults = Faults(**fields)  # type: ignore[arg-type]
+        return simulator.faults
+
+    def set_quirks(**fields: object) -> Quirks:
+        simulator.quirks = Quirks(**fields)  # type: ignore[arg-type]
+        return simulator.quirks
+
+    def script(
+        steps: list[Step], order_no: str | None = None, endpoint: Endpoint | None = None, times: int = 1
+    ) -> None:
+        simulator.script(*steps, order_no=order_no, endpoint=endpoint, times=times)
+
+    def bind(user_id: str, bound: bool = True) -> None:
+        (simulator.bind if bound else simulator.unbind)(user_id)
+
+    actions: list[tuple[str, str, Callable[..., object]]] = [
+        ("GET", "status", simulator.status),
+        ("GET", "accounts", simulator.accounts),
+        ("GET", "orders", simulator.orders),
+        ("GET", "numbers", simulator.numbers_seen),
+        ("GET", "calls", simulator.calls),
+        ("GET", "callbacks", simulator.callbacks),
+        ("GET", "attempts", simulator.attempts),
+        ("POST", "accounts", simulator.set_account),
+        ("POST", "users", bind),
+        ("POST", "orders", simulator.create_order),
+        ("POST", "reversals", simulator.create_reversal),
+        ("POST", "finish", simulator.finish),
+        ("POST", "reverse-unasked", simulator.reverse_unasked),
+        ("POST", "warnings", simulator.send_warning),
+        ("POST", "script", script),
+        ("POST", "faults", set_faults),
+        ("POST", "quirks", set_quirks),
+    ]
+    return [
+        Route(f"/_simulator/{path}", partial(_act, validate_call(action)), methods=[verb])
+        for verb, path, action in actions
+    ]
+
+
+def explain(error: ValueError) -> str:
+    """One line that names each wrong field."""
+    if isinstance(error, ValidationError):
+        return "; ".join(f"{'.'.join(map(str, wrong['loc']))}: {wrong['msg']}" for wrong in error.errors())
+    return str(error)
+
+
+async def _act(action: Callable[..., object], request: Request) -> Response:
+    try:
+        arguments = dict(request.query_params) if request.method != "POST" else orjson.loads(await request.body())
+        if not isinstance(arguments, dict):
+            raise ValueError("the body must be a JSON object")
+        return _json(200, action(**arguments))
+    except ValueError as error:
+        return _json(422, {"error": "INVALID", "message": explain(error)})
+
+
+def _json(status: int, value: object) -> Response:
+    return Response(orjson.dumps(value, default=_encode), status, media_type="application/json")
+
+
+def _encode(value: object) -> object:
+    if isinstance(value, Decimal):
+        return plain(value)
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, set):
+        return sorted(value)
+    raise TypeError(type(value))

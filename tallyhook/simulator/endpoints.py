@@ -1,0 +1,124 @@
+"""The seven endpoints of the Agent API, as they answer when nothing goes wrong on the way."""
+
+import hmac
+import time
+from collections import OrderedDict, deque
+from typing import Literal
+
+from tallyhook.simulator import codes, shapes
+from tallyhook.simulator.books import Order, Outcome
+from tallyhook.simulator.codes import Refusal
+from tallyhook.simulator.forms import Form
+from tallyhook.simulator.lifecycle import Lifecycle
+from tallyhook.simulator.shapes import Fields
+from tallyhook.simulator.signing import call_signature
+
+Endpoint = Literal[
+    "wallet-transfer", "wallet-transfer-status", "transfer", "transfer-all-out", "reverse", "query-order", "list-orders"
+]
+CREATES = ("wallet-transfer", "transfer", "transfer-all-out", "reverse")
+ORDER_TYPES = ("TRANSFER_IN", "TRANSFER_OUT")
+CLOCK_TOLERANCE = 300
+
+
+class Endpoints:
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._lifecycle = lifecycle
+        self._books = lifecycle.books
+        self._conditions = lifecycle.conditions
+        self._nonces: OrderedDict[str, float] = OrderedDict()
+        self._recent_queries: deque[float] = deque()
+
+    def authenticate(self, fields: Fields) -> None:
+        form = Form(fields, self._conditions.quirks)
+        sign, timestamp, nonce = form.text("sign").encode(), form.count("timestamp"), form.text("nonce")
+        if form.text("agentCode") != self._lifecycle.agent_code:
+            raise Refusal(codes.UNKNOWN_MERCHANT, "merchant not mapped")
+        if not any(hmac.compare_digest(sign, call_signature(key, fields).encode()) for key in self._conditions.secrets):
+            raise Refusal(codes.BAD_SIGNATURE, "bad signature")
+        now = time.time()
+        if abs(now - timestamp) > CLOCK_TOLERANCE:
+            raise Refusal(codes.BAD_CLOCK, "timestamp out of range")
+        while self._nonces and next(iter(self._nonces.values())) < now - 2 * CLOCK_TOLERANCE:
+            self._nonces.popitem(last=False)
+        if nonce in self._nonces:
+            raise Refusal(codes.NONCE_REUSED, "nonce reused")
+        self._nonces[nonce] = now
+
+    def run(self, endpoint: Endpoint, fields: Fields, outcome: Outcome | None = None) -> Fields:
+        quirks = self._conditions.quirks
+        form = Form(fields, quirks)
+        echo: Fields = {"environment": form.environment()} if form.has("environment") else {}
+        match endpoint:
+            case "transfer" | "transfer-all-out":
+                order = form.contract_order(all_out=endpoint == "transfer-all-out")
+                return shapes.contract_answer(self._lifecycle.place(order, outcome), quirks) | echo
+            case "wallet-transfer":
+                return shapes.funding_answer(self._lifecycle.place(form.funding_order(), outcome), quirks) | echo
+            case "reverse":
+                return {"orderStatus": self._lifecycle.place(self._reversal(form), outcome).status}
+            case "wallet-transfer-status":
+                return shapes.funding_answer(self._find_funding(form), quirks) | echo
+            case "query-order":
+                order = self._find_contract(form)
+                return {"orderType": _order_type(order)} | shapes.order_row(order, quirks) | echo
+            case "list-orders":
+                return self._list(form, echo)
+
+    def _reversal(self, form: Form) -> Order:
+        form.text("reverseReason")
+        order_no = form.order_no("reverseOrderNo")
+        original = self._books.original(form.order_no("origOrderNo"), form.environment())
+        return self._lifecycle.reversal_of(original, order_no)
+
+    def _find_funding(self, form: Form) -> Order:
+        self._count_query()
+        order = self._books.orders.get(form.order_no("agentOrderNo"))
+        if order is None or order.kind != "funding":
+            raise Refusal(codes.NO_SUCH_ORDER, "order not found")
+        if order.environment != form.environment():
+            raise Refusal(codes.INVALID, "the order belongs to the other environment")
+        return order
+
+    def _find_contract(self, form: Form) -> Order:
+        self._count_query()
+        quirks = self._conditions.quirks
+        order = self._books.orders.get(form.order_no("orderNo"))
+        wanted = (form.choice("orderType", ORDER_TYPES), form.environment())
+        kinds = ("contract", "reversal") if quirks.query_finds_reversals else ("contract",)
+        if order is None or order.kind not in kinds or (_order_type(order), order.environment) != wanted:
+            code = codes.USER_NOT_BOUND if quirks.missing_order_is_6101 else codes.NO_SUCH_ORDER
+            raise Refusal(code, "order not found")
+        return order
+
+    def _list(self, form: Form, echo: Fields) -> Fields:
+        page, size, environment = form.count("page"), form.count("pageSize"), form.environment()
+        order_type = form.choice("orderType", ORDER_TYPES) if form.has("orderType") else None
+        status = form.text("status") if form.has("status") else None
+        start, end = form.moment("startTime"), form.moment("endTime")
+        orders = [
+            order
+            for order in self._books.orders.values()
+            if (order.kind, order.environment) == ("contract", environment)
+            and order_type in (None, _order_type(order))
+            and status in (None, order.status)
+            and (start or order.created_at) <= order.created_at <= (end or order.created_at)
+        ]
+        # Newest first, so an order placed between two pages repeats a row, as the platform's guide warns.
+        orders.sort(key=lambda order: (order.created_at, order.order_id), reverse=True)
+        shown = orders[(page - 1) * size : page * size]
+        rows = [shapes.order_row(order, self._conditions.quirks) | echo for order in shown]
+        return {"total": len(orders), "page": page, "pageSize": size, "orders": rows}
+
+    def _count_query(self) -> None:
+        if limit := self._conditions.quirks.queries_per_second:
+            now = time.monotonic()
+            while self._recent_queries and self._recent_queries[0] <= now - 1:
+                self._recent_queries.popleft()
+            if len(self._recent_queries) >= limit:
+                raise Refusal(codes.RATE_LIMITED, "too many requests")
+            self._recent_queries.append(now)
+
+
+def _order_type(order: Order) -> str:
+    return f"TRANSFER_{order.direction}"

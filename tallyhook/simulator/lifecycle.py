@@ -1,0 +1,91 @@
+"""The life of an order on the platform: placed once, decided now or later, and announced."""
+
+from dataclasses import dataclass
+
+from tallyhook.simulator.background import Background
+from tallyhook.simulator.books import Books, Order, Outcome
+from tallyhook.simulator.callbacks import Courier
+from tallyhook.simulator.codes import INVALID, Refusal
+from tallyhook.simulator.faults import Conditions
+from tallyhook.simulator.shapes import funds_callback
+
+
+@dataclass(frozen=True)
+class Lifecycle:
+    agent_code: str
+    books: Books
+    conditions: Conditions
+    courier: Courier
+    background: Background
+
+    def place(self, order: Order, outcome: Outcome | None = None, *, callback: bool = True) -> Order:
+        """Without an `outcome`, the faults decide it. A repeated number moves nothing."""
+        if first := self.books.orders.get(order.order_no):
+            if first != order or (self.conditions.quirks.repeats_refused and first.kind != "funding"):
+                raise Refusal(INVALID, "the order number is already in use")
+            return first
+        order = self.books.open(order)
+        return self.settle(order, outcome or self._draw_fate(order, callback), callback=callback)
+
+    def reversal_of(self, original: Order, order_no: str) -> Order:
+        return Order(
+            order_no=order_no,
+            kind="reversal",
+            environment=original.environment,
+            user_id=original.user_id,
+            direction=original.direction,
+            currency=original.currency,
+            requested=original.amount,
+            original_order_no=original.order_no,
+        )
+
+    def settle(self, order: Order, outcome: Outcome, *, callback: bool = True) -> Order:
+        if outcome == order.status and order.undecided:
+            return order
+        order = self.books.settle(order, outcome)
+        if callback:
+            changed = [order]
+            if order.original_order_no is not None and order.status == "SUCCESS":
+                changed.append(self.books.orders[order.original_order_no])
+            self._announce(changed[::-1] if self.conditions.quirks.original_callback_first else changed)
+        return order
+
+    def reverse_unasked(self, order_no: str, *, callback: bool = True) -> Order:
+        order = self.books.take_back(self.books.original(order_no), overdraw=True)
+        if callback:
+            self._announce([order])
+        return order
+
+    def _draw_fate(self, order: Order, callback: bool) -> Outcome:
+        faults = self.conditions.faults
+        dice = self.conditions.dice(f"order/{order.order_no}")
+        final: Outcome = "FAILED" if dice.random() < faults.failed else "SUCCESS"
+        decided_in, reversed_in = self.conditions.delay(dice), self.conditions.delay(dice)
+
+        def decide() -> None:
+            if (current := self.books.orders[order.order_no]).undecided:
+                self.settle(current, final, callback=callback)
+
+        def take_back() -> None:
+            if self.books.orders[order.order_no].status == "SUCCESS":
+                self.reverse_unasked(order.order_no, callback=callback)
+
+        if dice.random() < faults.dead_forever:
+            return "DEAD"
+        if order.kind == "contract" and dice.random() < faults.unrequested_reversal:
+            self.background.later(decided_in + reversed_in, take_back)
+        dead = dice.random() < faults.dead
+        if dead or dice.random() < faults.processing:
+            self.background.later(decided_in, decide)
+            return "DEAD" if dead else "PROCESSING"
+        return final
+
+    def _announce(self, orders: list[Order]) -> None:
+        quirks = self.conditions.quirks
+        self.courier.send(
+            *(
+                funds_callback(order, self.agent_code, quirks)
+                for order in orders
+                if order.status != "PROCESSING" and (order.kind != "funding" or quirks.funding_callbacks)
+            )
+        )
