@@ -1,0 +1,207 @@
+"""Postgres, Redis and every process of the service, started and stopped as one."""
+
+import os
+import secrets
+import sys
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn, Self
+from unittest.mock import patch
+
+import httpx
+from argon2 import PasswordHasher
+
+from tallyhook.local.errors import LocalError
+from tallyhook.local.folder import StackFolder, merged
+from tallyhook.local.postgres import Postgres
+from tallyhook.local.processes import HOST, Child, is_listening
+from tallyhook.local.redis import Redis
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.settings.model import Settings
+from tallyhook_shared.settings.sources import read_settings
+
+LANES = {"funds": 1, "warnings": 3, "platform": 2, "messages": 3}
+PROCESSES = ("ingress", "api", *(f"worker-{lane}" for lane in LANES), "scheduler", "flower", "simulator")
+USUAL_PORTS = {"ingress": 8000, "api": 8001, "flower": 5555, "simulator": 9000}
+ADMIN = "admin"
+
+_SERVER_COMMANDS = {"ingress": ["ingress"], "api": ["api"], "flower": ["flower"], "simulator": ["simulate", "serve"]}
+_RESTART_WINDOW = 30
+
+
+class Stack:
+    """A context manager that keeps data, logs and generated settings in `folder`.
+
+    `config` is a settings file to use in place of the generated one. `settings` are merged into the generated file
+    when it is first written. `processes` is a choice from PROCESSES, and `ports` are used where they are free.
+    `environ` is what the processes inherit; by default, this process's variables less the TALLYHOOK_ ones, so that
+    a shell set up for production cannot leak into a demo.
+
+    Once started, it has `postgres`, `redis`, `children` by name, and the `settings` that the processes see.
+    """
+
+    postgres: Postgres
+    redis: Redis
+    settings: Settings
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        config: Path | None = None,
+        settings: Mapping[str, Any] | None = None,
+        processes: Collection[str] = PROCESSES,
+        ports: Mapping[str, int] | None = None,
+        environ: Mapping[str, str] | None = None,
+    ) -> None:
+        if unknown := set(processes) - set(PROCESSES):
+            raise ValueError(f"No such process: {', '.join(sorted(unknown))}")
+        if environ is None:
+            environ = {name: value for name, value in os.environ.items() if not name.startswith("TALLYHOOK_")}
+        self.folder = StackFolder(Path(folder).resolve())
+        self.logs = self.folder.path / "logs"
+        self.config = config.resolve() if config else self.folder.config
+        self.children: dict[str, Child] = {}
+        self.env = dict(environ)
+        self._extra_settings = settings or {}
+        self._processes = [name for name in PROCESSES if name in processes]
+        self._preferred_ports = ports or {}
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def url(self, server: str) -> str:
+        """The address of `ingress`, `api`, `flower` or `simulator`."""
+        return f"http://{HOST}:{self.folder.ports[server]}"
+
+    def command(self, *arguments: str) -> list[str]:
+        """A `tallyhook` command line. Run with `env`, it acts on this stack."""
+        return [sys.executable, "-m", "tallyhook", *arguments]
+
+    def start(self) -> None:
+        """Return once the schema is current and every server answers. A failure leaves nothing running."""
+        with ExitStack() as cleanup:
+            cleanup.enter_context(self.folder.held())
+            self.folder.prepare(self._preferred_ports)
+            ports, passwords = self.folder.ports, self.folder.passwords
+            self.postgres = Postgres(self.folder.path / "postgres", ports["postgres"], password=passwords["postgres"])
+            self.redis = Redis(self.folder.path / "redis", ports["redis"], password=passwords["redis"])
+            self._configure()
+            cleanup.enter_context(self.postgres)
+            cleanup.enter_context(self.redis)
+            Child("migrate", self.command("migrate"), self.logs / "migrate.log", env=self.env).finish()
+            cleanup.callback(self._stop_children)
+            self.start_processes(*(name for name in self._processes if name != "simulator" or self.simulated_labels()))
+            self._cleanup = cleanup.pop_all()
+
+    def stop(self) -> None:
+        self._cleanup.close()
+
+    def start_processes(self, *names: str) -> None:
+        """Start these processes, or replace them, and wait for the servers among them."""
+        for name in names:
+            if name in self.children:
+                self.children[name].stop()
+            env = {**self.env, "TALLYHOOK_HEARTBEAT_FILE": str(self.folder.path / f"{name}.heartbeat")}
+            self.children[name] = Child(name, self.command(*self._arguments(name)), self.logs / f"{name}.log", env=env)
+        with httpx.Client(trust_env=False, timeout=5) as client:
+            for name in names:
+                self.children[name].wait_until(partial(self._ready, name, client), timeout=120)
+
+    def simulated_labels(self) -> list[str]:
+        """The merchants whose platform is this stack's simulator, so that their orders move no real money."""
+        simulator = self.url("simulator")
+        return [label for label, each in self.settings.merchants.items() if each.platform_url.rstrip("/") == simulator]
+
+    def dead(self) -> dict[str, Child]:
+        """The processes that have ended since they were started."""
+        everyone = {"postgres": self.postgres.child, "redis": self.redis.child, **self.children}
+        return {name: child for name, child in everyone.items() if child and not child.running}
+
+    def supervise(self, report: Callable[[str], None]) -> NoReturn:
+        """Report and restart whatever dies. Raise if it dies again soon, since a restart does not cure that."""
+        restarted: dict[str, float] = {}
+        servers = {"postgres": self.postgres.start, "redis": self.redis.start}
+        while True:
+            for name, child in self.dead().items():
+                if name in restarted and time.monotonic() - restarted[name] < _RESTART_WINDOW:
+                    raise LocalError(f"Restarting did not help: {child.failure()}")
+                report(f"{child.failure()}\nStarting {name} again.")
+                servers.get(name, partial(self.start_processes, name))()
+                restarted[name] = time.monotonic()
+            time.sleep(0.2)
+
+    def _configure(self) -> None:
+        passwords = self.folder.passwords
+        if self.config == self.folder.config and not self.config.exists():
+            self.folder.write_settings(merged(self._new_settings(), self._extra_settings))
+        self.env |= {
+            "TALLYHOOK_CONFIG": str(self.config),
+            "TALLYHOOK_DATABASE_URL": self.postgres.url(),
+            "TALLYHOOK_BROKER_URL": self.redis.url,
+            "TALLYHOOK_INGRESS__URL": self.url("ingress"),
+        }
+        given = self._read_settings()
+        if not given.flower:
+            self.env |= {"TALLYHOOK_FLOWER__USERNAME": ADMIN, "TALLYHOOK_FLOWER__PASSWORD": passwords["flower"]}
+        if not given.operators and self.config != self.folder.config:
+            self.env["TALLYHOOK_OPERATORS__ADMIN__PASSWORD_HASH"] = PasswordHasher().hash(passwords["console"])
+        self.settings = self._read_settings()
+
+    def _read_settings(self) -> Settings:
+        """As the processes will read them, so that a mistake is named once, before anything starts."""
+        try:
+            with patch.dict(os.environ, self.env, clear=True):
+                return read_settings()
+        except Refused as refusal:
+            raise LocalError(str(refusal)) from None
+
+    def _new_settings(self) -> dict[str, Any]:
+        shop = {
+            "agent_code": "SHOP01",
+            "secrets": [secrets.token_hex(24)],
+            "platform_url": self.url("simulator"),
+            "production": {"api_tokens": [secrets.token_hex(24)]},
+            "simulated": {"api_tokens": [secrets.token_hex(24)]},
+        }
+        return {
+            "database_url": self.postgres.url(),
+            "broker_url": self.redis.url,
+            "ingress": {"url": self.url("ingress")},
+            "flower": {"username": ADMIN, "password": self.folder.passwords["flower"]},
+            "operators": {ADMIN: {"password_hash": PasswordHasher().hash(self.folder.passwords["console"])}},
+            "merchants": {"shop": shop},
+        }
+
+    def _arguments(self, name: str) -> list[str]:
+        if name in _SERVER_COMMANDS:
+            return [*_SERVER_COMMANDS[name], "--port", str(self.folder.ports[name])]
+        if (lane := name.removeprefix("worker-")) in LANES:
+            return ["worker", "--queues", lane, "--concurrency", str(LANES[lane])]
+        return [name]
+
+    def _ready(self, name: str, client: httpx.Client) -> bool:
+        if name not in ("ingress", "api"):
+            return name not in _SERVER_COMMANDS or is_listening(self.folder.ports[name])
+        try:
+            return client.get(f"{self.url(name)}/readyz").is_success
+        except httpx.TransportError:
+            return False
+
+    def _stop_children(self) -> None:
+        """All drain at once. A second Ctrl-C skips the wait, and still ends every one."""
+        with ExitStack() as kills:
+            for child in self.children.values():
+                kills.callback(child.kill)
+                child.ask_to_stop()
+            for child in self.children.values():
+                child.stop()
+        self.children = {}
