@@ -1,0 +1,64 @@
+# Every target does its own set-up, into .venv, and needs only Python 3.11 or later.
+
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+NEW_VENV = $(or $(PYTHON),$(error Python 3.11 or later is needed: name one with PYTHON=...)) -m venv
+BIN := .venv/bin
+TOOLS := .venv/tools/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check
+COMPILE := $(TOOLS)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
+	--custom-compile-command "make lock"
+
+.PHONY: help demo up test lint check-deploy bench drill lock clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/.product ## Watch callbacks become money on the real processes
+	@$(BIN)/tallyhook demo $(ARGS)
+
+up: .venv/.product ## Run the whole service here, until Ctrl-C
+	@$(BIN)/tallyhook up $(ARGS)
+
+test: .venv/.development ## Run the tests (ARGS go to pytest; TALLYHOOK_LOCAL_POSTGRES=18 picks a version)
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: .venv/.development ## Check style, types and the import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check-deploy: .venv/.development .venv/.tools ## Validate deploy/, and run the image's install steps without Docker
+	PATH="$(CURDIR)/$(TOOLS):$$PATH" $(BIN)/python -m tests.deploy.validate
+
+bench: .venv/.development ## Measure rates, latency and memory (ARGS=--help)
+	$(BIN)/python -m tests.bench $(ARGS)
+
+drill: .venv/.development ## Inject faults under load and check that nothing is lost (SEED=n repeats a run)
+	$(BIN)/python -m tests.drill $(if $(SEED),--seed $(SEED)) $(ARGS)
+
+lock: .venv/.tools ## Pin what pyproject.toml asks for (ARGS=--upgrade moves to the newest versions)
+	$(COMPILE) pyproject.toml --all-extras --group dev --group bench --output-file requirements.txt $(ARGS)
+	$(COMPILE) requirements-tools.in --output-file requirements-tools.txt $(ARGS)
+
+clean: ## Remove .venv and the caches; the data of `make up` stays in .tallyhook
+	rm -rf .venv dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache .schemathesis
+	find ingress shared tallyhook tests workers -name __pycache__ -prune -exec rm -rf {} +
+
+$(BIN)/pip:
+	$(NEW_VENV) .venv
+
+.venv/.product: requirements.txt | $(BIN)/pip
+	$(BIN)/python $(INSTALL) --constraint requirements.txt --editable '.[local]'
+	@touch $@
+
+.venv/.development: .venv/.product
+	$(BIN)/python $(INSTALL) --requirement requirements.txt
+	@touch $@
+
+# Apart from the product's packages, so that a validator's needs never decide the version of one of them.
+.venv/.tools: requirements-tools.txt | $(BIN)/pip
+	$(BIN)/python -m venv .venv/tools
+	$(TOOLS)/python $(INSTALL) --requirement requirements-tools.txt
+	@touch $@
