@@ -1,0 +1,34 @@
+# Needs the Secret `tallyhook`, a Postgres, a Redis, and KEDA with Prometheus. See docs/deployment.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: tallyhook
+
+images:
+  - name: tallyhook
+    newName: registry.example.com/tallyhook
+    newTag: 0.1.0
+
+labels:
+  - pairs:
+      app.kubernetes.io/name: tallyhook
+    includeTemplates: true
+
+configMapGenerator:
+  - name: tallyhook
+    files: [tallyhook.toml]
+
+resources:
+  - migrate.yaml
+  - ingress.yaml
+  - api.yaml
+  - workers.yaml
+  - scheduler.yaml
+  - flower.yaml
+  - autoscaling.yaml
+  - network.yaml
+
+patches:
+  - path: every-pod.yaml
+    target: {kind: Deployment|Job}
+  - path: every-worker.yaml
+    target: {kind: Deployment, name: worker-.*|scheduler}

@@ -1,0 +1,118 @@
+"""`make check-deploy`: all that can be learned about deploy/ without a container engine or a cluster."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from tallyhook.local import binaries
+from tallyhook.local.processes import free_port
+from tallyhook.local.stack import LANES
+from tests.deploy.nginx import Nginx
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def check_compose(scratch):
+    """Returns the services' `tallyhook` command lines."""
+    copy = shutil.copytree(DEPLOY, scratch / "deploy", ignore=shutil.ignore_patterns("private")) / "compose"
+    run(sys.executable, copy / "configure", "SHOP01", "http://127.0.0.1:9000", input="secret")
+    compose = binaries.install("docker-compose") / "bin" / "docker-compose"
+    model = json.loads(run(compose, "config", "--format", "json", cwd=copy))
+    services = model["services"]
+
+    public = [name for name, each in services.items() for port in each.get("ports", []) if "host_ip" not in port]
+    assert public == ["nginx"], f"Only nginx may be public, not {public}"
+    files = [
+        mount["source"] for each in services.values() for mount in each.get("volumes", []) if "/" in mount["source"]
+    ]
+    for file in [*files, *(secret["file"] for secret in model["secrets"].values())]:
+        assert Path(file).exists(), f"Nothing creates {file}"
+    for name, port in re.findall(r"server (\S+):(\d+)", (DEPLOY / "nginx" / "nginx.conf").read_text()):
+        assert port in services[name]["command"], f"{name} does not listen where nginx expects it"
+    return [each["command"] for each in services.values() if each["image"].startswith("tallyhook")]
+
+
+def check_kubernetes(scratch):
+    """Returns the pods' `tallyhook` command lines."""
+    resources = list(yaml.safe_load_all(run(binaries.program("kustomize"), "build", DEPLOY / "kubernetes")))
+    # The validator has no schema for KEDA's resources.
+    scalers = [each for each in resources if each["kind"] == "ScaledObject"]
+    built_in = scratch / "kubernetes.yaml"
+    built_in.write_text(yaml.safe_dump_all(each for each in resources if each not in scalers))
+    run("kubernetes-validate", "--strict", built_in)
+
+    workloads = {each["metadata"]["name"]: each for each in resources if each["kind"] in ("Deployment", "Job")}
+    budgets = [each["spec"]["selector"] for each in resources if each["kind"] == "PodDisruptionBudget"]
+    commands = {}
+    for name, workload in workloads.items():
+        pod = workload["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        commands[name] = container["args"]
+        assert pod["securityContext"]["runAsNonRoot"], f"{name} may run as root"
+        assert "memory" in container["resources"]["limits"], f"{name} has no memory limit"
+        assert name == "migrate" or "livenessProbe" in container, f"{name} has no liveness probe"
+        assert name in ("migrate", "flower") or workload["spec"]["selector"] in budgets, f"{name} has no budget"
+
+    scaled = {scaler["spec"]["scaleTargetRef"]["name"]: scaler["spec"]["triggers"] for scaler in scalers}
+    for lane in LANES:
+        assert lane in commands[f"worker-{lane}"], f"worker-{lane} serves another lane"
+        for trigger in scaled[f"worker-{lane}"]:
+            assert f'lane="{lane}"' in trigger["metadata"]["query"], f"worker-{lane} scales on another lane"
+
+    rules = [rule for each in resources if each["kind"] == "Ingress" for rule in each["spec"]["rules"]]
+    assert [route["path"] for rule in rules for route in rule["http"]["paths"]] == ["/webhooks"]
+    assert all("type" not in each["spec"] for each in resources if each["kind"] == "Service"), "A Service is public"
+    assert all(each["kind"] != "Secret" for each in resources), "A secret is shipped"
+    return list(commands.values())
+
+
+def install_as_the_image_does(scratch):
+    """Runs the build stage on the files that .dockerignore lets through. Returns the installed command."""
+    context, prefix = scratch / "context", scratch / "installed"
+    context.mkdir()
+    for name in re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
+    build_stage = re.split(r"^FROM .*", (DEPLOY / "Dockerfile").read_text().replace("\\\n", ""), flags=re.MULTILINE)[1]
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+    for step in re.findall(r"^RUN (.+)", build_stage, re.MULTILINE):
+        run("sh", "-c", step.replace("/opt/tallyhook", str(prefix)), cwd=context, env=env)
+    shutil.rmtree(context)
+    return prefix / "bin" / "tallyhook"
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        run("hadolint", DEPLOY / "Dockerfile")
+        print("ok  Dockerfile passes hadolint")
+        commands = check_compose(scratch)
+        print("ok  Compose resolves, and publishes only nginx")
+        commands += check_kubernetes(scratch)
+        print("ok  Kubernetes manifests build, and match the API's schemas")
+        with Nginx(scratch, [free_port(), free_port()]):
+            print("ok  nginx starts with its configuration")
+        tallyhook = install_as_the_image_does(scratch)
+        print("ok  the image's install steps work")
+        # An unknown command or option is refused even when --help follows it.
+        for command in sorted({("alive",), *map(tuple, commands)}):
+            run(tallyhook, *command, "--help", cwd=scratch)
+        print("ok  the installed command knows every container's command line")
+
+
+if __name__ == "__main__":
+    main()
