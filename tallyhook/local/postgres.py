@@ -109,6 +109,9 @@ class Postgres:
         draft.mkdir(parents=True)
         options = ["--username", USER, "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
         self._run("initdb", draft, *options).finish()
+        # Or every reload would log initdb's own choices as changes that need a restart.
+        with (draft / "postgresql.conf").open("a") as config:
+            config.writelines(f"{name} = '{value}'\n" for name, value in _SETTINGS.items())
         draft.rename(self.data)
 
     def _run(self, program: str, data: Path, *arguments: str) -> Child:

@@ -28,7 +28,7 @@ PROCESSES = ("ingress", "api", *(f"worker-{lane}" for lane in LANES), "scheduler
 USUAL_PORTS = {"ingress": 8000, "api": 8001, "flower": 5555, "simulator": 9000}
 ADMIN = "admin"
 
-_SERVER_COMMANDS = {"ingress": ["ingress"], "api": ["api"], "flower": ["flower"], "simulator": ["simulate", "serve"]}
+_SERVERS = ("ingress", "api", "flower", "simulator")
 _RESTART_WINDOW = 30
 
 
@@ -99,7 +99,7 @@ class Stack:
             cleanup.enter_context(self.redis)
             Child("migrate", self.command("migrate"), self.logs / "migrate.log", env=self.env).finish()
             cleanup.callback(self._stop_children)
-            self.start_processes(*(name for name in self._processes if name != "simulator" or self.simulated_labels()))
+            self.start_processes(*(name for name in self._processes if name != "simulator" or self.simulated_label))
             self._cleanup = cleanup.pop_all()
 
     def stop(self) -> None:
@@ -116,10 +116,13 @@ class Stack:
             for name in names:
                 self.children[name].wait_until(partial(self._ready, name, client), timeout=120)
 
-    def simulated_labels(self) -> list[str]:
-        """The merchants whose platform is this stack's simulator, so that their orders move no real money."""
-        simulator = self.url("simulator")
-        return [label for label, each in self.settings.merchants.items() if each.platform_url.rstrip("/") == simulator]
+    @property
+    def simulated_label(self) -> str | None:
+        """The merchant that the simulator plays the platform for: the first whose `platform_url` points at it."""
+        for label, merchant in self.settings.merchants.items():
+            if merchant.platform_url.rstrip("/") == self.url("simulator"):
+                return label
+        return None
 
     def dead(self) -> dict[str, Child]:
         """The processes that have ended since they were started."""
@@ -182,15 +185,17 @@ class Stack:
         }
 
     def _arguments(self, name: str) -> list[str]:
-        if name in _SERVER_COMMANDS:
-            return [*_SERVER_COMMANDS[name], "--port", str(self.folder.ports[name])]
+        if name == "simulator":
+            return ["simulate", "serve", "--port", str(self.folder.ports[name]), f"--merchant={self.simulated_label}"]
+        if name in _SERVERS:
+            return [name, "--port", str(self.folder.ports[name])]
         if (lane := name.removeprefix("worker-")) in LANES:
             return ["worker", "--queues", lane, "--concurrency", str(LANES[lane])]
         return [name]
 
     def _ready(self, name: str, client: httpx.Client) -> bool:
         if name not in ("ingress", "api"):
-            return name not in _SERVER_COMMANDS or is_listening(self.folder.ports[name])
+            return name not in _SERVERS or is_listening(self.folder.ports[name])
         try:
             return client.get(f"{self.url(name)}/readyz").is_success
         except httpx.TransportError:

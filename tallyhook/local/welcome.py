@@ -53,12 +53,9 @@ def _flower_login(stack: Stack) -> str:
 
 def _request(stack: Stack) -> Iterator[str]:
     # Only against the simulator: with a real platform, the pasted order would move real money.
-    enabled = [
-        (table, environment)
-        for label in stack.simulated_labels()
-        for environment, table in stack.settings.merchants[label].environments.items()
-        if table.api_tokens
-    ]
+    label = stack.simulated_label
+    environments = stack.settings.merchants[label].environments if label else {}
+    enabled = [(table, environment) for environment, table in environments.items() if table.api_tokens]
     if not enabled:
         yield f"To try orders on the simulator, give a merchant an API token and platform_url {stack.url('simulator')}"
         return
