@@ -25,6 +25,10 @@ _CONTENTION = ("40", "55P03", "57014")  # deadlock, lock timeout, statement time
 _OUTAGE = ("08", "25006", "25P03", "28", "3D", "53", "57", "58")  # connection, read-only, login, disk, shutdown
 
 
+class OldSchema(Unavailable):
+    """The migrations that this release needs have not run."""
+
+
 def connection_options(url: str) -> dict[str, Any]:
     """Nothing here is session state, and nothing is prepared, so PgBouncer can pool by transaction."""
     try:
@@ -51,7 +55,7 @@ def as_unavailable(error: psycopg.Error) -> Unavailable | None:
 def require_schema(version: int | None) -> None:
     """A newer schema is fine: a migration keeps the release before it working."""
     if (version or 0) < SCHEMA_VERSION:
-        raise Unavailable(
+        raise OldSchema(
             f"the schema is at version {version or 0} and this release needs {SCHEMA_VERSION}: run `tallyhook migrate`"
         )
 

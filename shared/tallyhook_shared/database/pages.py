@@ -21,7 +21,7 @@ class Page(NamedTuple, Generic[T]):
 
 
 def read_page(
-    connection: Connection, select: str, window: Window, build: Callable[[Row[Any]], T], **equal: object
+    connection: Connection, select: str, window: Window, build: Callable[[Row[*tuple[Any, ...]]], T], **equal: object
 ) -> Page[T]:
     """Page through `select`, which has an `id`. Each of `equal` filters on that column, unless it is None."""
     equal = {column: value for column, value in equal.items() if value is not None}

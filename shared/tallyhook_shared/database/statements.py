@@ -10,7 +10,7 @@ from sqlalchemy import Connection, CursorResult, text
 _parsed = lru_cache(maxsize=512)(text)
 
 
-def execute(connection: Connection, statement: str, /, **parameters: object) -> CursorResult[Any]:
+def execute(connection: Connection, statement: str, /, **parameters: object) -> CursorResult[*tuple[Any, ...]]:
     return connection.execute(_parsed(statement), parameters)
 
 

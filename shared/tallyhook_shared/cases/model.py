@@ -1,0 +1,83 @@
+"""A case, before and after it is stored."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from tallyhook_shared.scope import Environment, Scope
+
+CaseKind = Literal[
+    "conflict",
+    "refused_delivery",
+    "invalid_payload",
+    "unknown_event",
+    "unknown_order",
+    "mismatch",
+    "contradiction",
+    "dead_order",
+    "overdue_order",
+    "unrequested_reversal",
+    "platform_refused",
+    "destination_down",
+    "task_failed",
+    "audit_difference",
+]
+
+
+class Difference(NamedTuple):
+    field: str
+    saved: str
+    reported: str
+
+
+def cause(kind: CaseKind, about: object) -> str:
+    """While a cause lasts it has one case, however often it is seen."""
+    return f"{kind}:{about}"
+
+
+class NewCase(NamedTuple):
+    scope: Scope
+    kind: CaseKind
+    about: object  # with the kind, this is the cause
+    detail: str
+    differences: Sequence[Difference] = ()
+    order_no: str | None = None
+    notification_key: str | None = None
+    destination: str | None = None  # which is not told of the case
+    subject: int | None = None
+    announced: bool = True
+
+
+class Case(NamedTuple):
+    id: int
+    agent_code: str
+    environment: Environment
+    kind: CaseKind
+    cause: str | None
+    detail: str
+    differences: list[dict[str, str]]
+    order_no: str | None
+    notification_key: str | None
+    destination: str | None
+    subject: int | None
+    opened_at: datetime
+    closed_at: datetime | None
+    resolution: str | None
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.agent_code, self.environment)
+
+    def view(self) -> dict[str, Any]:
+        """As the API and `case.opened` show it."""
+        return {
+            "id": self.id,
+            "kind": self.kind,
+            "order_no": self.order_no,
+            "notification_key": self.notification_key,
+            "detail": self.detail,
+            "differences": self.differences,
+            "opened_at": self.opened_at.isoformat(),
+            "closed_at": self.closed_at and self.closed_at.isoformat(),
+            "resolution": self.resolution,
+        }

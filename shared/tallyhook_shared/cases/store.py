@@ -1,0 +1,87 @@
+"""Opening, closing and reading cases."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.cases.model import Case, CaseKind, NewCase, cause
+from tallyhook_shared.database.pages import Page, Window, read_page
+from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.messages.outbox import Announcement, announce
+from tallyhook_shared.scope import Scope
+from tallyhook_shared.settings.model import Settings
+from tallyhook_shared.text import printable
+
+COLUMNS = ", ".join(Case._fields)
+CaseState = Literal["open", "closed", "all"]
+
+
+def open_cases(connection: Connection, settings: Settings, cases: Sequence[NewCase]) -> list[Case]:
+    """Open and announce those whose cause has no case yet, and return them."""
+    if not cases:
+        return []
+    rows = execute(
+        connection,
+        f"""
+        INSERT INTO tallyhook.cases (agent_code, environment, kind, cause, detail, differences,
+                                     order_no, notification_key, destination, subject)
+        SELECT * FROM json_to_recordset(:cases) AS new (
+            agent_code text, environment text, kind text, cause text, detail text, differences jsonb,
+            order_no text, notification_key text, destination text, subject bigint)
+        ORDER BY cause
+        ON CONFLICT (cause, agent_code) DO NOTHING
+        RETURNING {COLUMNS}
+        """,
+        cases=as_json([_row(case) for case in cases]),
+    )
+    opened = [Case._make(row) for row in rows]
+    quiet = {cause(case.kind, case.about) for case in cases if not case.announced}
+    announce(connection, settings, [_announcement(case) for case in opened if case.cause not in quiet])
+    return opened
+
+
+def close_causes(connection: Connection, causes: Collection[str], resolution: str) -> None:
+    """These causes are gone: their cases close, and if one comes back it opens a new case."""
+    if causes:
+        execute(
+            connection,
+            """
+            UPDATE tallyhook.cases
+            SET cause = NULL, closed_at = coalesce(closed_at, now()), resolution = coalesce(resolution, :resolution)
+            WHERE cause = ANY (:causes)
+            """,
+            causes=sorted(causes),
+            resolution=resolution,
+        )
+
+
+def list_cases(
+    connection: Connection, scope: Scope, window: Window, state: CaseState = "open", kind: CaseKind | None = None
+) -> Page[Case]:
+    condition = {"open": "closed_at IS NULL", "closed": "closed_at IS NOT NULL", "all": "true"}[state]
+    select = f"SELECT {COLUMNS} FROM tallyhook.cases WHERE {condition}"
+    return read_page(connection, select, window, Case._make, **scope._asdict(), kind=kind)
+
+
+def _row(case: NewCase) -> dict[str, object]:
+    return {
+        **case.scope._asdict(),
+        "kind": case.kind,
+        "cause": cause(case.kind, case.about),
+        "detail": printable(case.detail, 1000),
+        "differences": [
+            {name: printable(text, 200) for name, text in difference._asdict().items()}
+            for difference in case.differences[:50]
+        ],
+        "order_no": case.order_no,
+        "notification_key": case.notification_key,
+        "destination": case.destination,
+        "subject": case.subject,
+    }
+
+
+def _announcement(case: Case) -> Announcement:
+    # With the time in it, the id stays unique after a restore has wound the cases' numbers back.
+    about = f"{case.id}:{case.opened_at.timestamp()}"
+    return Announcement(case.scope, "case.opened", about, case.view(), case.order_no, not_to=case.destination)

@@ -1,0 +1,66 @@
+"""Posting entries. This is the only code that changes a balance."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.amounts import EXACT, format_amount
+from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.scope import Environment
+
+
+class NewEntry(NamedTuple):
+    agent_code: str
+    environment: Environment
+    user_id: str
+    currency: str
+    kind: str
+    available: Decimal
+    held: Decimal
+    order_id: int | None = None  # with the version, the entry's unique key
+    order_version: int | None = None
+    reference: str | None = None  # an adjustment's unique key
+    reason: str | None = None
+
+
+# Each balance is locked and changed once, in sorted order, however many of the entries are its own. The entries get
+# their ids under that lock, so a user's statement is in the order in which the balance changed.
+_POST = """
+    WITH new AS MATERIALIZED (
+        SELECT * FROM ROWS FROM (json_to_recordset(:entries) AS (
+            agent_code text, environment text, user_id tallyhook.name, currency text, kind text, available numeric,
+            held numeric, order_id bigint, order_version bigint, reference text, reason text)) WITH ORDINALITY),
+    moved AS (
+        INSERT INTO tallyhook.balances AS b (user_id, agent_code, environment, currency, available, held)
+        SELECT user_id, agent_code, environment, currency, sum(available), sum(held) FROM new
+        GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
+        ON CONFLICT (user_id, agent_code, environment, currency)
+        DO UPDATE SET available = b.available + excluded.available, held = b.held + excluded.held
+        RETURNING *),
+    posted AS (
+        INSERT INTO tallyhook.entries (agent_code, environment, user_id, currency, kind, available, held, outside,
+                                       available_after, held_after, order_id, order_version, reference, reason)
+        SELECT agent_code, environment, user_id, currency, kind, new.available, new.held, -(new.available + new.held),
+               moved.available + new.available - sum(new.available) OVER from_here_on,
+               moved.held + new.held - sum(new.held) OVER from_here_on,
+               order_id, order_version, reference, reason
+        FROM new JOIN moved USING (user_id, agent_code, environment, currency)
+        WINDOW from_here_on AS (PARTITION BY user_id, agent_code, environment, currency ORDER BY ordinality DESC)
+        ORDER BY ordinality
+        RETURNING currency, available, available_after)
+    SELECT * FROM posted WHERE available < 0 AND available_after < 0 LIMIT 1
+"""
+
+
+def post(connection: Connection, entries: Sequence[NewEntry], *, refuse_overdraft: bool = False) -> None:
+    """Raises Refused on an overdraft if asked to, and then the transaction must roll back."""
+    if not entries:
+        return
+    overdraft = execute(connection, _POST, entries=as_json([entry._asdict() for entry in entries])).first()
+    if overdraft and refuse_overdraft:
+        needed = format_amount(overdraft.available.copy_negate())
+        had = format_amount(EXACT.subtract(overdraft.available_after, overdraft.available))
+        raise Refused("INSUFFICIENT_FUNDS", f"this needs {needed} {overdraft.currency}, and {had} is available")

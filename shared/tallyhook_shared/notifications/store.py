@@ -1,0 +1,140 @@
+"""Reading notifications, and recording what became of them."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import Connection, Row
+
+from tallyhook_shared.database.pages import Page, Window, read_page
+from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.queue import tasks
+from tallyhook_shared.scope import Environment, Scope
+
+State = Literal["pending", "processed", "parked", "failed"]
+
+
+class Received(NamedTuple):
+    """A notification as a worker needs it."""
+
+    id: int
+    agent_code: str
+    environment: Environment
+    key: str
+    event: str
+    order_no: str | None
+    body_sha256: str
+    age: float  # in seconds
+    was_seen: bool  # by a worker, before now
+    body: bytes
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.agent_code, self.environment)
+
+
+class Outcome(NamedTuple):
+    state: State
+    note: str
+
+
+class Notification(NamedTuple):
+    id: int
+    key: str
+    event: str
+    order_no: str | None
+    body_sha256: bytes
+    received_at: datetime
+    processed_at: datetime | None
+    state: State
+    note: str | None
+
+    def view(self) -> dict[str, Any]:
+        return {
+            "key": self.key,
+            "event": self.event,
+            "order_no": self.order_no,
+            "body_sha256": self.body_sha256.hex(),
+            "received_at": self.received_at.isoformat(),
+            "processed_at": self.processed_at and self.processed_at.isoformat(),
+            "state": self.state,
+            "note": self.note,
+        }
+
+
+_SELECT = """
+    SELECT n.id, key, event, order_no, body_sha256, received_at, processed_at, coalesce(o.state, 'pending') AS state,
+           note, agent_code, environment, o.state AS outcome
+    FROM tallyhook.notifications AS n LEFT JOIN tallyhook.outcomes AS o ON o.notification_id = n.id
+"""
+# Found through the queue, which is small, and not by reading all history for rows without an outcome.
+_SELECT_PENDING = f"{_SELECT} WHERE o.state IS NULL AND n.id IN (SELECT subject FROM tallyhook.tasks)"
+
+
+def read_received(connection: Connection, ids: Collection[int]) -> list[Received]:
+    rows = execute(
+        connection,
+        """
+        SELECT id, agent_code, environment, key, event, order_no, encode(body_sha256, 'hex'),
+               date_part('epoch', now() - received_at),
+               (SELECT true FROM tallyhook.outcomes WHERE notification_id = n.id) IS NOT NULL,
+               (SELECT body FROM tallyhook.deliveries AS d WHERE d.notification_id = n.id AND d.id = n.id)
+        FROM tallyhook.notifications AS n WHERE id = ANY (:ids) ORDER BY id
+        """,
+        ids=list(ids),
+    )
+    return [Received._make(row) for row in rows.all()]
+
+
+def record_outcomes(connection: Connection, outcomes: Mapping[int, Outcome]) -> None:
+    execute(
+        connection,
+        """
+        INSERT INTO tallyhook.outcomes (notification_id, state, note)
+        SELECT * FROM json_to_recordset(:outcomes) AS new (id bigint, state text, note text)
+        ON CONFLICT (notification_id) DO UPDATE SET state = excluded.state, note = excluded.note, processed_at = now()
+        """,
+        outcomes=as_json([{"id": id, "state": state, "note": note} for id, (state, note) in outcomes.items()]),
+    )
+
+
+def requeue_unapplied(connection: Connection, agent_code: str, order_nos: Collection[str]) -> None:
+    """Have the callbacks that came before these orders were saved looked at again. Call before locking a balance.
+
+    One that commits after this read gets its first retry within seconds, and finds the order then.
+    """
+    rows = execute(
+        connection,
+        f"""
+        SELECT id, environment FROM ({_SELECT}) AS n
+        WHERE order_no = ANY (:order_nos) AND agent_code = :agent_code AND state <> 'processed'
+          AND EXISTS (SELECT FROM tallyhook.deliveries AS d WHERE d.notification_id = n.id AND d.id = n.id)
+        """,
+        order_nos=list(order_nos),
+        agent_code=agent_code,
+    )
+    tasks.add(connection, [tasks.NewTask(row.id, "notification", agent_code, row.environment, "funds") for row in rows])
+
+
+def list_notifications(
+    connection: Connection, scope: Scope, window: Window, state: State | None = None, order_no: str | None = None
+) -> Page[Notification]:
+    select, outcome = (_SELECT_PENDING, None) if state == "pending" else (_SELECT, state)
+    return read_page(connection, select, window, _notification, **scope._asdict(), outcome=outcome, order_no=order_no)
+
+
+def require_notification(connection: Connection, scope: Scope, key: str) -> Notification:
+    for found in read_page(connection, _SELECT, Window(1), _notification, **scope._asdict(), key=key).items:
+        return found
+    raise Refused("NOT_FOUND", f"there is no {scope.environment} notification {key}")
+
+
+def read_body(connection: Connection, notification_id: int) -> bytes | None:
+    """The exact bytes, unless they were pruned."""
+    select = "SELECT body FROM tallyhook.deliveries WHERE notification_id = :id AND id = :id"
+    return execute(connection, select, id=notification_id).scalar()
+
+
+def _notification(row: Row[*tuple[Any, ...]]) -> Notification:
+    return Notification._make(row[: len(Notification._fields)])

@@ -1,0 +1,81 @@
+"""An order, and what the platform reports about one."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from tallyhook_shared.scope import Environment, Scope
+
+Status = Literal["PENDING", "DEAD", "SUCCESS", "FAILED", "REVERSED"]
+Direction = Literal[
+    "IN", "OUT", "PARTNER_TO_FUNDING", "FUNDING_TO_PARTNER", "FUNDING_TO_CONTRACT", "CONTRACT_TO_FUNDING"
+]
+
+CONTRACT_DIRECTIONS: tuple[Direction, ...] = ("IN", "OUT")
+TRANSFER_ALL_DIRECTIONS: tuple[Direction, ...] = ("OUT", "FUNDING_TO_CONTRACT", "CONTRACT_TO_FUNDING")
+UNDECIDED: tuple[Status, ...] = ("PENDING", "DEAD")
+
+
+class OrderName(NamedTuple):
+    """An order number is unique for an agent code, across both environments."""
+
+    agent_code: str
+    order_no: str
+
+
+class Order(NamedTuple):
+    id: int
+    agent_code: str
+    environment: Environment
+    order_no: str
+    user_id: str
+    direction: Direction
+    currency: str
+    amount: Decimal | None  # None until the platform states what a transfer-all moved
+    transfer_all: bool
+    submit: bool
+    created_at: datetime
+    status: Status = "PENDING"
+    version: int = 1
+    fail_reason: str | None = None
+    platform_order_id: str | None = None
+    original_id: int | None = None  # set on a reversal
+    reason: str | None = None
+    reversal_open: bool = False
+    closed_by_original: bool = False
+    abandoned_at: datetime | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.agent_code, self.environment)
+
+    @property
+    def name(self) -> OrderName:
+        return OrderName(self.agent_code, self.order_no)
+
+    @property
+    def is_reversal(self) -> bool:
+        return self.original_id is not None
+
+    @property
+    def is_funding(self) -> bool:
+        return self.direction not in CONTRACT_DIRECTIONS
+
+    @property
+    def is_final(self) -> bool:
+        return self.status not in UNDECIDED
+
+
+class Report(NamedTuple):
+    """One statement about an order, from a callback, an answer or an audit. None is what it does not carry."""
+
+    status: Status
+    environment: str | None = None
+    user_id: str | None = None
+    direction: str | None = None
+    currency: str | None = None
+    amount: Decimal | None = None
+    transfer_all: bool | None = None
+    platform_order_id: str | None = None
+    is_reversal: bool | None = None
+    fail_reason: str | None = None

@@ -1,0 +1,154 @@
+"""The rules that move money. Every report about an order goes through `decide`, and nothing here does I/O."""
+
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from tallyhook_shared.amounts import EXACT, ZERO, format_amount
+from tallyhook_shared.cases.model import Difference
+from tallyhook_shared.orders.model import Order, Report, Status
+
+_LATER: dict[Status, tuple[Status, ...]] = {
+    "PENDING": ("DEAD", "SUCCESS", "REVERSED", "FAILED"),
+    "DEAD": ("SUCCESS", "REVERSED", "FAILED"),
+    "SUCCESS": ("REVERSED",),
+    "REVERSED": (),
+    "FAILED": (),
+}
+_MOVED_MONEY = ("SUCCESS", "REVERSED")
+
+
+class Position(NamedTuple):
+    """An order's whole effect on its user's wallet."""
+
+    available: Decimal = ZERO
+    held: Decimal = ZERO
+
+    def minus(self, other: "Position") -> "Position":
+        return Position(EXACT.subtract(self.available, other.available), EXACT.subtract(self.held, other.held))
+
+
+class Decision(NamedTuple):
+    changed: tuple[Order, ...] = ()
+    finding: Literal["mismatch", "contradiction", "unrequested_reversal"] | None = None
+    differences: tuple[Difference, ...] = ()
+
+
+def position(order: Order) -> Position:
+    """It depends on the order's state and not on the way there, so no order of arrival changes a balance."""
+    amount = order.amount
+    if not amount or order.is_reversal or order.status in ("FAILED", "REVERSED"):
+        return Position()
+    if order.direction in ("IN", "PARTNER_TO_FUNDING"):
+        return Position(amount.copy_negate(), ZERO if order.status == "SUCCESS" else amount)
+    if order.direction in ("OUT", "FUNDING_TO_PARTNER") and order.status == "SUCCESS":
+        return Position(ZERO, amount) if order.reversal_open else Position(amount, ZERO)
+    return Position()
+
+
+def decide(order: Order, report: Report, partner: Order | None = None, *, override: bool = False) -> Decision:
+    """What a report changes. `partner` is a reversal's original, or an original's open reversal.
+
+    With `override`, which is an operator's decision, the report need not match or move forward.
+    """
+    if not override:
+        if differences := compare(order, report):
+            return Decision(finding="mismatch", differences=differences)
+        if _contradicts(order, report.status):
+            return Decision(finding="contradiction", differences=(Difference("status", order.status, report.status),))
+
+    amount = order.amount
+    if order.transfer_all and report.status in _MOVED_MONEY and report.amount is not None:
+        amount = report.amount
+    moves = report.status in _LATER[order.status] or override
+    platform_order_id = order.platform_order_id or report.platform_order_id
+    if not moves or (amount is None and report.status in _MOVED_MONEY):
+        learned = platform_order_id != order.platform_order_id
+        return Decision((order._replace(platform_order_id=platform_order_id),) if learned else ())
+
+    moved = revise(
+        order,
+        status=report.status,
+        amount=amount,
+        fail_reason=report.fail_reason if report.status in ("FAILED", "DEAD") else None,
+        platform_order_id=platform_order_id,
+        reversal_open=order.reversal_open and report.status == "SUCCESS",
+    )
+    if partner is None:
+        unrequested = moved.status == "REVERSED" and not override
+        return Decision((moved,), "unrequested_reversal" if unrequested else None)
+    if order.is_reversal:
+        return Decision((moved, *_follow_reversal(partner, order, moved)))
+    return Decision((moved, *_follow_original(partner, moved)))
+
+
+def compare(order: Order, report: Report) -> tuple[Difference, ...]:
+    """Where the report differs from the saved order, as far as it carries each field."""
+    pairs: list[tuple[str, object, object]] = [
+        ("environment", order.environment, report.environment),
+        ("user_id", order.user_id, report.user_id),
+        ("currency", order.currency, report.currency),
+        ("platform_order_id", order.platform_order_id, report.platform_order_id),
+        ("is_reversal", order.is_reversal, report.is_reversal),
+    ]
+    # Until a transfer-all has run, the amount in a report about it means nothing.
+    if not order.transfer_all or report.status in _MOVED_MONEY:
+        pairs.append(("amount", order.amount, report.amount))
+    # The platform does not say whether a reversal has its original's direction and mode, or its own.
+    if not order.is_reversal:
+        pairs.append(("direction", order.direction, report.direction))
+        pairs.append(("transfer_all", order.transfer_all, report.transfer_all))
+    elif report.status == "REVERSED":
+        pairs.append(("status", order.status, report.status))
+    return tuple(
+        Difference(field, _shown(saved), _shown(reported))
+        for field, saved, reported in pairs
+        if saved != reported and saved is not None and reported is not None
+    )
+
+
+def revise(order: Order, **changes: object) -> Order:
+    """A change of status or position is a new version."""
+    revised = order._replace(version=order.version + 1, **changes)  # type: ignore[arg-type]
+    if revised.status != order.status or position(revised) != position(order):
+        return revised
+    return revised._replace(version=order.version)
+
+
+def why_not_reversible(order: Order) -> str | None:
+    if order.is_reversal:
+        return "it is a reversal itself"
+    if order.is_funding:
+        return "the platform does not reverse Funding orders"
+    if order.status != "SUCCESS":
+        return f"it is {order.status}, not SUCCESS"
+    return "another reversal of it is open" if order.reversal_open else None
+
+
+def _contradicts(order: Order, status: Status) -> bool:
+    if order.status == "FAILED":
+        return status in _MOVED_MONEY
+    return status == "FAILED" and order.status in _MOVED_MONEY and not order.closed_by_original
+
+
+def _follow_reversal(original: Order, before: Order, reversal: Order) -> tuple[Order, ...]:
+    if reversal.status == "SUCCESS":
+        return (revise(original, status="REVERSED", reversal_open=False),)
+    if reversal.status == "FAILED" and not before.is_final:
+        return (revise(original, reversal_open=False),)
+    if reversal.status == "FAILED" and before.status == "SUCCESS" and original.status == "REVERSED":
+        return (revise(original, status="SUCCESS"),)  # only an override gets here
+    return ()
+
+
+def _follow_original(reversal: Order, original: Order) -> tuple[Order, ...]:
+    if original.status == "REVERSED":
+        return (revise(reversal, status="SUCCESS", fail_reason=None, closed_by_original=True),)
+    if original.status != "SUCCESS":  # only an override gets here
+        return (revise(reversal, status="FAILED", fail_reason=f"its original was settled as {original.status}"),)
+    return ()
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Decimal):
+        return format_amount(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)

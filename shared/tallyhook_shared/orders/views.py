@@ -1,0 +1,30 @@
+"""An order as the API and `order.updated` show it."""
+
+from typing import Any
+
+from tallyhook_shared.amounts import format_amount
+from tallyhook_shared.orders.model import Order
+from tallyhook_shared.orders.rules import position
+
+
+def order_view(order: Order, original: Order | None = None) -> dict[str, Any]:
+    """A reversal comes with its original, because that is where its money shows."""
+    view: dict[str, Any] = {
+        "order_no": order.order_no,
+        "environment": order.environment,
+        "user_id": order.user_id,
+        "direction": order.direction,
+        "currency": order.currency,
+        "amount": None if order.amount is None else format_amount(order.amount),
+        "transfer_all": order.transfer_all,
+        "submit": order.submit,
+        "status": order.status,
+        "fail_reason": order.fail_reason,
+        "version": order.version,
+        "wallet_total": format_amount(position(order).available),
+        "platform_order_id": order.platform_order_id,
+        "created_at": order.created_at.isoformat(),
+    }
+    if original:
+        view |= {"original_order_no": original.order_no, "reason": order.reason, "original": order_view(original)}
+    return view

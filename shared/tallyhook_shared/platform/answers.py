@@ -1,0 +1,70 @@
+"""What an answer means. Whatever cannot be read is an unknown outcome, never a failure."""
+
+from typing import NamedTuple
+
+from tallyhook_shared.orders.model import Report, Status
+from tallyhook_shared.orders.submission import Outcome
+from tallyhook_shared.platform.fields import Payload, optional_name, parse_object, read_report
+from tallyhook_shared.text import printable
+
+BAD_SIGNATURE = 6001
+INVALID_FIELD = 102002
+
+_OUTCOMES: dict[int, Outcome] = {
+    **dict.fromkeys((102001, INVALID_FIELD, 102003, 6010, 6101, 6102), "invalid"),
+    **dict.fromkeys((BAD_SIGNATURE, 6002, 6003, 6006, 6009), "denied"),
+    6905: "throttled",
+}
+_NOT_FOUND = {"wallet-transfer-status": (6109,), "query-order": (6109, 6101)}
+
+_CONTRACT: tuple[Status, ...] = ("SUCCESS", "FAILED", "DEAD", "REVERSED")
+_PLAIN: tuple[Status, ...] = ("SUCCESS", "FAILED")
+# Where each endpoint puts its status, and which values decide something. Any other value is undecided.
+_STATUSES = {
+    "wallet-transfer": ("status", _PLAIN),
+    "wallet-transfer-status": ("status", _PLAIN),
+    "transfer": ("orderStatus", _CONTRACT),
+    "transfer-all-out": ("orderStatus", _CONTRACT),
+    "reverse": ("orderStatus", (*_PLAIN, "DEAD")),
+    "query-order": ("status", _CONTRACT),
+}
+
+
+class Answer(NamedTuple):
+    outcome: Outcome
+    summary: str
+    text: str = ""  # the start of the body, as evidence
+    code: int | None = None
+    report: Report | None = None
+    payload: Payload | None = None
+
+
+def read_answer(endpoint: str, http_status: int, body: bytes) -> Answer:
+    text = printable(body[:4000].decode(errors="replace"), 2000)
+    try:
+        payload = parse_object(body)
+        code = payload.get("code")
+        if type(code) is not int:
+            raise ValueError("it has no code")
+        if code != 0:
+            outcome = "not_found" if code in _NOT_FOUND.get(endpoint, ()) else _OUTCOMES.get(code, "unknown")
+            return Answer(outcome, printable(f"{code} {payload.get('message', '')}", 200), text, code)
+        if not 200 <= http_status < 300:
+            raise ValueError("it claims success")
+        if endpoint not in _STATUSES:
+            return Answer("answered", "answered", text, code, payload=payload)
+        report = read_order(payload, endpoint)
+    except ValueError as error:
+        return Answer("unknown", f"unreadable answer with HTTP {http_status}: {error}", text)
+    return Answer("answered", payload[_STATUSES[endpoint][0]], text, code, report)
+
+
+def read_order(payload: Payload, endpoint: str = "query-order") -> Report:
+    """Also reads a row of `list-orders`. `orderNo` may be the platform's own number, so nothing is matched on it."""
+    field, decided = _STATUSES[endpoint]
+    status = payload.get(field)
+    if not isinstance(status, str) or not optional_name(payload, field):
+        raise ValueError(f"it has no {field}")
+    environment = optional_name(payload, "environment")
+    known: Status = next((each for each in decided if each == status), "PENDING")
+    return read_report(payload, known, environment and environment.lower())

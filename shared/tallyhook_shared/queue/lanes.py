@@ -1,0 +1,22 @@
+"""The four lanes, and the time limits that make a lease safe."""
+
+from typing import Literal
+
+Lane = Literal["funds", "warnings", "platform", "messages"]
+LANES: tuple[Lane, ...] = ("funds", "warnings", "platform", "messages")
+
+# A call that starts at the last moment ends before its pass is killed, and the pass dies before its lease does.
+# So two live workers never work on one item.
+START_SECONDS = 5
+CALL_SECONDS = 10
+KILL_SECONDS = 20
+LEASE_SECONDS = 25
+
+BATCH = 500
+MOST_STRIKES = 5
+
+# Lower goes first. An odd priority is the even one before it, for an item that is late or has failed before.
+URGENT = 0
+ROUTINE = 2
+LATE = 1
+LATE_AFTER_SECONDS = 300

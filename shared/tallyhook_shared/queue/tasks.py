@@ -1,0 +1,183 @@
+"""The life of a task: add, claim, hold, then complete or put back."""
+
+import random
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal, NamedTuple
+from uuid import UUID
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.database.transactions import wake_after_commit
+from tallyhook_shared.queue.lanes import LEASE_SECONDS, Lane
+from tallyhook_shared.scope import Environment
+
+Kind = Literal["notification", "refusal", "order", "audit", "message"]
+
+
+class NewTask(NamedTuple):
+    subject: int
+    kind: Kind
+    agent_code: str
+    environment: Environment
+    lane: Lane
+    channel: str = ""  # who is called for it; empty for work that needs only the database
+    priority: int = 0
+    delay: float = 0
+
+
+class Task(NamedTuple):
+    subject: int
+    kind: Kind
+    strikes: int  # counting this attempt
+    wait: float
+
+    def next_wait(self, longest: float = 300) -> float:
+        """Two seconds at first, then less than twice the last. The jitter breaks up items that failed together."""
+        return min(longest, max(self.wait, 1.25) * random.uniform(1.3, 1.9))
+
+
+class Later(NamedTuple):
+    """When a task is due again."""
+
+    delay: float
+    wait: float | None = None  # what the next wait grows from, if not from `delay`
+    priority: int | None = None
+    strikes: int = 0
+
+
+def add(connection: Connection, tasks: Sequence[NewTask]) -> None:
+    """Queue each task, or bring it forward if it is already there."""
+    if not tasks:
+        return
+    execute(
+        connection,
+        """
+        INSERT INTO tallyhook.tasks AS t (subject, kind, agent_code, environment, lane, channel, priority, due_at)
+        SELECT subject, kind, agent_code, environment, lane, channel, priority, now() + delay * interval '1 second'
+        FROM json_to_recordset(:tasks) AS new (
+            subject bigint, kind text, agent_code text, environment text, lane text, channel text,
+            priority smallint, delay float8)
+        ORDER BY subject
+        ON CONFLICT (subject) DO UPDATE SET due_at = least(t.due_at, excluded.due_at), woken = true
+        """,
+        tasks=as_json([task._asdict() for task in tasks]),
+    )
+    for lane in {task.lane for task in tasks if not task.delay}:
+        wake_after_commit(connection, lane)
+
+
+def claim(
+    connection: Connection, lease: UUID, lane: Lane, channel: str, limit: int, *, idle: bool = True
+) -> list[Task]:
+    """Lease due tasks and count the attempt, so that one which kills its worker is not tried for ever.
+
+    A task with a strike may be what killed the last worker, so it is claimed alone, and only by an `idle` pass.
+    """
+    rows = execute(
+        connection,
+        """
+        WITH head AS MATERIALIZED (
+            SELECT due.* FROM generate_series(0, 3) AS level, LATERAL (
+                SELECT subject, strikes FROM tallyhook.tasks
+                WHERE lane = :lane AND channel = :channel AND priority = level AND due_at <= now()
+                  AND (leased_until IS NULL OR leased_until < now())
+                ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED) AS due
+            LIMIT :limit),
+        claimed AS (
+            UPDATE tallyhook.tasks
+            SET lease = :lease, leased_until = now() + :seconds * interval '1 second',
+                attempts = attempts + 1, strikes = strikes + 1, woken = false
+            WHERE subject = ANY (CASE
+                WHEN (SELECT strikes FROM head LIMIT 1) = 0 THEN ARRAY(SELECT subject FROM head WHERE strikes = 0)
+                WHEN :idle THEN ARRAY(SELECT subject FROM head LIMIT 1) END)
+            RETURNING *)
+        SELECT subject, kind, strikes, wait FROM claimed ORDER BY priority, due_at, subject
+        """,
+        lane=lane,
+        channel=channel,
+        limit=limit,
+        lease=lease,
+        seconds=LEASE_SECONDS,
+        idle=idle,
+    )
+    return [Task._make(row) for row in rows.all()]
+
+
+def hold(connection: Connection, lease: UUID, tasks: Sequence[Task]) -> list[Task]:
+    """Lock the tasks that are still under this lease. Only their effects may be written in this transaction."""
+    held = set(
+        execute(
+            connection,
+            """
+            SELECT subject FROM tallyhook.tasks WHERE subject = ANY (:subjects) AND lease = :lease
+            ORDER BY subject FOR UPDATE
+            """,
+            subjects=[task.subject for task in tasks],
+            lease=lease,
+        )
+        .scalars()
+        .all()
+    )
+    return [task for task in tasks if task.subject in held]
+
+
+def finish(connection: Connection, outcomes: Mapping[int, Later | None]) -> None:
+    """Remove held tasks that are done (None) and put the others back."""
+    if done := [subject for subject, later in outcomes.items() if later is None]:
+        execute(connection, "DELETE FROM tallyhook.tasks WHERE subject = ANY (:done)", done=done)
+    if again := [{"subject": subject, **later._asdict()} for subject, later in outcomes.items() if later]:
+        execute(
+            connection,
+            """
+            UPDATE tallyhook.tasks AS t
+            SET due_at = CASE WHEN woken THEN least(due_at, now()) ELSE now() + l.delay * interval '1 second' END,
+                wait = coalesce(l.wait, l.delay), priority = coalesce(l.priority, t.priority), strikes = l.strikes,
+                lease = NULL, leased_until = NULL, woken = false
+            FROM json_to_recordset(:again) AS l (
+                subject bigint, delay float8, wait real, priority smallint, strikes smallint)
+            WHERE t.subject = l.subject
+            """,
+            again=as_json(again),
+        )
+
+
+def hand_back(connection: Connection, lease: UUID, subjects: Collection[int]) -> None:
+    """Undo a claim whose work an outage or the clock cut short. The items are not to blame, so the strike goes."""
+    execute(
+        connection,
+        """
+        UPDATE tallyhook.tasks SET strikes = strikes - 1, lease = NULL, leased_until = NULL
+        WHERE subject = ANY (:subjects) AND lease = :lease
+        """,
+        subjects=list(subjects),
+        lease=lease,
+    )
+
+
+def drop_unless_busy(connection: Connection, subjects: Collection[int]) -> None:
+    """Remove tasks that have become pointless. Never waits: a worker that has one will find that out itself."""
+    if subjects:
+        execute(
+            connection,
+            """
+            DELETE FROM tallyhook.tasks WHERE subject = ANY (ARRAY(
+                SELECT subject FROM tallyhook.tasks WHERE subject = ANY (:subjects) AND lease IS NULL
+                FOR UPDATE SKIP LOCKED))
+            """,
+            subjects=list(subjects),
+        )
+
+
+def bring_channel_forward(connection: Connection, channel: str) -> None:
+    """Let a backlog flow now, instead of waiting out the backoff that it gathered during an outage."""
+    execute(
+        connection,
+        """
+        UPDATE tallyhook.tasks SET due_at = now(), wait = 0 WHERE subject = ANY (ARRAY(
+            SELECT subject FROM tallyhook.tasks
+            WHERE lane IN ('warnings', 'messages') AND channel = :channel AND due_at > now()
+            LIMIT 50000 FOR NO KEY UPDATE SKIP LOCKED))
+        """,
+        channel=channel,
+    )

@@ -1,0 +1,45 @@
+"""The queue's periodic work, and the record of when each chore was last done."""
+
+from datetime import timedelta
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.database.statements import execute
+from tallyhook_shared.queue.lanes import LATE, LATE_AFTER_SECONDS
+
+HEARTBEAT = "heartbeat"  # a chore that does nothing: its age says whether a scheduler is running
+
+
+def chore_ages(connection: Connection) -> dict[str, timedelta]:
+    return {row[0]: row[1] for row in execute(connection, "SELECT name, now() - done_at FROM tallyhook.chores")}
+
+
+def take_chore(connection: Connection, name: str, every: timedelta) -> bool:
+    """Whether the chore is due and no other scheduler has it. It is held until the transaction ends."""
+    if not execute(connection, "SELECT pg_try_advisory_xact_lock(hashtext('tallyhook.' || :name))", name=name).scalar():
+        return False
+    return chore_ages(connection).get(name, every) >= every
+
+
+def mark_chore_done(connection: Connection, name: str) -> None:
+    execute(
+        connection,
+        "INSERT INTO tallyhook.chores (name) VALUES (:name) ON CONFLICT (name) DO UPDATE SET done_at = now()",
+        name=name,
+    )
+
+
+def demote_late_warnings(connection: Connection) -> bool:
+    """Put warnings that have waited long behind fresh ones, which can still save a position. True if there are more."""
+    demoted = execute(
+        connection,
+        """
+        UPDATE tallyhook.tasks SET priority = priority + :late WHERE subject = ANY (ARRAY(
+            SELECT subject FROM tallyhook.tasks
+            WHERE lane = 'warnings' AND priority IN (0, 2) AND due_at < now() - :seconds * interval '1 second'
+            LIMIT 5000 FOR NO KEY UPDATE SKIP LOCKED))
+        """,
+        late=LATE,
+        seconds=LATE_AFTER_SECONDS,
+    )
+    return demoted.rowcount == 5000
