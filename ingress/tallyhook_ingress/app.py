@@ -1,0 +1,64 @@
+"""The ingress: the callback route and two probes."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from tallyhook_ingress.callbacks import CallbackRoute
+from tallyhook_ingress.group_commit import GroupCommit
+from tallyhook_ingress.link import Link
+from tallyhook_ingress.readiness import Readiness
+from tallyhook_shared.logs import configure_logs
+from tallyhook_shared.queue.wakeups import Waker
+from tallyhook_shared.settings.model import Settings
+from tallyhook_shared.settings.sources import read_settings
+
+
+def create_app(settings: Settings) -> Starlette:
+    database_url = settings.database_url.get_secret_value()
+    writer, prober = Link(database_url), Link(database_url)
+    commits = GroupCommit(writer, Waker(settings.broker_url.get_secret_value()), settings.ingress.max_in_flight)
+    callbacks = CallbackRoute(settings, commits)
+    readiness = Readiness(prober)
+
+    async def healthz(_request: Request) -> JSONResponse:
+        return JSONResponse({"result": "OK"})
+
+    async def readyz(_request: Request) -> JSONResponse:
+        if problem := await readiness.problem():
+            return JSONResponse({"result": "FAILED", "message": problem}, 503)
+        return JSONResponse({"result": "OK"})
+
+    async def no_such_route(_request: Request, error: Exception) -> JSONResponse:
+        status = getattr(error, "status_code", 404)
+        return JSONResponse({"result": "NOT_FOUND", "message": "callbacks go to POST /webhooks/{label}"}, status)
+
+    @asynccontextmanager
+    async def lifespan(_app: Starlette) -> AsyncIterator[None]:
+        yield
+        await asyncio.gather(writer.close(), prober.close())
+
+    app = Starlette(
+        routes=[
+            Route("/webhooks/{label}", callbacks, methods=["POST"]),
+            Route("/webhooks/{label}/", callbacks, methods=["POST"]),
+            Route("/healthz", healthz),
+            Route("/readyz", readyz),
+        ],
+        exception_handlers={404: no_such_route, 405: no_such_route},
+        lifespan=lifespan,
+    )
+    app.router.redirect_slashes = False  # the sender does not follow a redirect
+    return app
+
+
+def from_environment() -> Starlette:
+    """What each uvicorn process calls."""
+    settings = read_settings()
+    configure_logs(settings.log_level)
+    return create_app(settings)

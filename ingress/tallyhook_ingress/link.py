@@ -1,0 +1,84 @@
+"""One connection to Postgres that never keeps its caller waiting for long, whatever the network does."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+
+from tallyhook_shared.database import driver
+
+_STATEMENT_SECONDS = 3.5
+
+
+class Link:
+    """Runs one statement at a time, each its own transaction. It connects when needed, and again after a fault."""
+
+    def __init__(self, url: str) -> None:
+        self._options = driver.connection_options(url)
+        self._connection: psycopg.AsyncConnection[Any] | None = None
+        self._commits = driver.CommitWatch()
+        self._cutting: asyncio.Task[None] | None = None
+
+    async def fetch(self, statement: str, parameters: Sequence[object] = ()) -> Any:
+        """The statement's one value, once it is durable. It must be safe to run twice. Raises Unavailable."""
+        try:
+            if self._connection and not self._connection.closed:
+                try:
+                    return await self._run(self._connection, statement, parameters)
+                except psycopg.OperationalError:
+                    if not self._connection.closed or self._cutting:
+                        raise
+                    # It broke while idle, as after a restart of Postgres, and a new one will do.
+            self._connection = await self._connect()
+            return await self._run(self._connection, statement, parameters)
+        except psycopg.Error as error:
+            if unavailable := driver.as_unavailable(error):
+                await self.close()  # after a failover, the same address may lead to a server that can write
+                raise unavailable from None
+            raise
+
+    async def close(self) -> None:
+        if self._connection:
+            await self._connection.close()
+
+    async def _connect(self) -> psycopg.AsyncConnection[Any]:
+        connection = await psycopg.AsyncConnection.connect(**self._options, autocommit=True)
+        connection.add_notice_handler(self._commits)
+        try:
+            version = None
+            with suppress(psycopg.errors.UndefinedTable):
+                version = await self._run(connection, driver.READ_SCHEMA_VERSION, ())
+            driver.require_schema(version)
+        except BaseException:
+            await connection.close()
+            raise
+        return connection
+
+    async def _run(self, connection: psycopg.AsyncConnection[Any], statement: str, parameters: Sequence[object]) -> Any:
+        def cut() -> None:
+            self._cutting = asyncio.create_task(_cut(connection))
+
+        self._cutting = None
+        watchdog = asyncio.get_running_loop().call_later(_STATEMENT_SECONDS, cut)
+        try:
+            cursor = await connection.execute(statement.encode(), parameters or None)
+            row = await cursor.fetchone()
+        finally:
+            watchdog.cancel()
+            if self._cutting:
+                await self._cutting
+                await connection.close()
+        self._commits.check()
+        return row and row[0]
+
+
+async def _cut(connection: psycopg.AsyncConnection[Any]) -> None:
+    """Cancelling the waiting task would have the driver wait on the same silent socket, so end the socket itself."""
+    with suppress(psycopg.Error):
+        await connection.cancel_safe(timeout=0.5)  # or a backend that waits for its standby would stay for ever
+    with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(connection.fileno())) as line:
+        line.shutdown(socket.SHUT_RDWR)
