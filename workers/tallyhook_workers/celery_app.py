@@ -1,0 +1,80 @@
+"""The Celery app: one task for each lane, which runs one pass. The tasks' names are private."""
+
+import gc
+import os
+import socket
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import structlog
+from celery import Celery, signals
+
+from tallyhook_shared.errors import Unavailable
+from tallyhook_shared.queue.lanes import KILL_SECONDS, LANES, Lane
+from tallyhook_shared.queue.wakeups import Waker, celery_app, task_name
+from tallyhook_shared.settings.model import Settings
+from tallyhook_workers import liveness
+from tallyhook_workers.destinations.kinds import check_destinations
+from tallyhook_workers.passes import Worker
+
+log = structlog.get_logger()
+
+
+class ItemsFailed(Exception):
+    """Shows the pass as failed in Flower, with the keys. The rest of its work is committed, and the items retried."""
+
+
+def create_app(settings: Settings, lanes: Sequence[Lane] = LANES) -> Celery:
+    broker_url = settings.broker_url.get_secret_value()
+    app = celery_app(broker_url)
+    app.conf.update(
+        task_time_limit=KILL_SECONDS,
+        # A busy process takes no wake-up, so they stay in Redis, where an idle one gets them and Flower counts them.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        worker_send_task_events=True,
+        worker_redirect_stdouts=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+    )
+
+    @cache  # first called in the forked child, so no two processes share a socket
+    def worker() -> Worker:
+        return Worker(settings, Waker(broker_url))
+
+    def register(lane: Lane) -> None:
+        @app.task(name=task_name(lane), throws=(ItemsFailed,), shared=False)
+        def run_pass() -> dict[str, Any]:
+            try:
+                summary = worker().run_pass(lane)
+            except Unavailable as error:
+                log.warning("waiting for the database", lane=lane, error=str(error))
+                return {"waiting_for_the_database": str(error)}
+            finally:
+                liveness.beat(settings, lanes)
+            if summary.failures:
+                raise ItemsFailed(f"{'; '.join(summary.failures[:5])} (this pass: {dict(summary.handled)})")
+            return {
+                "handled": dict(summary.handled),
+                "still_due": summary.still_due,
+                "oldest_due_seconds": summary.oldest_due_seconds,
+            }
+
+    for lane in lanes:
+        register(lane)
+    return app
+
+
+def run_worker(settings: Settings, lanes: Sequence[Lane], concurrency: int) -> None:
+    check_destinations(settings)
+    liveness.beat(settings, lanes)
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # having a receiver keeps Celery from replacing ours
+    app = create_app(settings, lanes)
+    app.set_default()
+    gc.freeze()  # or the collector would touch, and so copy, every page that the children share
+    name = f"{'+'.join(lanes) if len(lanes) < len(LANES) else 'all'}.{os.getpid()}@{socket.gethostname()}"
+    options = [f"--queues={','.join(lanes)}", f"--concurrency={concurrency}", f"--hostname={name}"]
+    app.worker_main(["--quiet", "worker", *options, "--without-gossip", "--without-mingle"])

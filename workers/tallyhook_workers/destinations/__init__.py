@@ -1,0 +1,1 @@
+"""Delivering messages, by kind of destination."""

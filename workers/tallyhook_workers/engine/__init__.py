@@ -1,0 +1,1 @@
+"""The one mechanism behind every lane: claim, lease, retry, give up."""

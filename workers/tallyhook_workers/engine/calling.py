@@ -1,0 +1,105 @@
+"""A pass's turn on one channel: a window of calls, refilled as they end."""
+
+import asyncio
+from typing import Generic
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.errors import Unavailable
+from tallyhook_shared.queue import channels
+from tallyhook_shared.queue.channels import Limits
+from tallyhook_shared.queue.tasks import Task
+from tallyhook_workers.engine.claims import Claims
+from tallyhook_workers.engine.work import Job, Line, Reply, Results
+
+_GATHER_SECONDS = 0.05  # quick calls are recorded as one batch, and a slow one holds back no other for longer
+
+
+class Turn(Generic[Job, Reply]):
+    """The event loop runs only while this waits for calls, so no call is ever inside a transaction."""
+
+    def __init__(
+        self, claims: Claims, loop: asyncio.AbstractEventLoop, name: str, limits: Limits, line: Line[Job, Reply]
+    ) -> None:
+        self._claims = claims
+        self._loop = loop
+        self._name = name
+        self._limits = limits
+        self._line = line
+        self._running: dict[asyncio.Task[Reply], tuple[Task, Job]] = {}
+        self._unreviewed: list[Reply] = []
+        self._is_answering = False
+
+    def run(self) -> bool:
+        """Returns whether there was anything to claim."""
+        worked = False
+        try:
+            while True:
+                claimed = self._visit() if self._unreviewed or self._wants_more or not self._running else {}
+                if not claimed and not self._running:
+                    return worked
+                worked = True
+                self._start(claimed)
+                self._gather()
+        finally:
+            for call in self._running:
+                call.cancel()
+            if self._running:
+                self._loop.run_until_complete(asyncio.wait(self._running))
+
+    @property
+    def _wants_more(self) -> bool:
+        suspect = any(task.strikes > 1 for task, _ in self._running.values())  # which runs alone
+        return self._claims.has_time and not suspect and len(self._running) < self._limits.concurrency
+
+    def _visit(self) -> dict[Task, float]:
+        """Report to the channel, and claim what it has room for. Returns each task with the seconds until its turn."""
+        claims, claimed = self._claims, {}
+        with claims.database.transaction() as connection:
+            channel = channels.lock(connection, self._name)
+            if self._unreviewed:
+                self._line.review(connection, channel, self._unreviewed)
+                self._unreviewed, self._is_answering = [], not channel.failures
+            room = channel.room(self._limits, len(self._running))
+            may_claim = room and self._wants_more and channel.is_open(claims.lane, self._limits, claims.holder)
+            if may_claim and (batch := claims.claim(connection, self._name, room, idle=not self._running)):
+                claimed = dict(zip(batch, channel.reserve(self._limits, len(batch)), strict=True))
+                channel.sit(claims.lane, claims.holder)
+            elif not self._running or (self._is_answering and not claims.has_time):
+                channel.leave(claims.holder)  # a straggler must not stall a party that answers the rest
+            channels.save(connection, channel)
+        return claimed
+
+    def _start(self, claimed: dict[Task, float]) -> None:
+        batch = self._claims.without_killers(list(claimed))
+        prepared = self._claims.attempt(batch, self._line.prepare)
+        jobs = {subject: job for part in prepared for subject, job in part.items()}
+        for task in batch:
+            if task.subject in jobs:
+                call = self._loop.create_task(self._call(jobs[task.subject], claimed[task]))
+                self._running[call] = task, jobs[task.subject]
+
+    async def _call(self, job: Job, delay: float) -> Reply:
+        if delay:
+            await asyncio.sleep(delay)
+        return await self._line.call(job)
+
+    def _gather(self) -> None:
+        if not self._running:
+            return
+        done, _ = self._loop.run_until_complete(asyncio.wait(self._running, timeout=_GATHER_SECONDS))
+        replies: dict[Task, tuple[Task, Job, Reply]] = {}
+        for call in done:
+            task, job = self._running.pop(call)
+            try:
+                replies[task] = task, job, call.result()
+            except Unavailable:
+                raise
+            except Exception as error:
+                self._claims.fail(task, error)
+
+        def record(connection: Connection, held: list[Task]) -> Results:
+            return self._line.record(connection, [replies[task] for task in held])
+
+        self._claims.settle(sorted(replies), record)
+        self._unreviewed += [reply for _, _, reply in replies.values()]

@@ -1,0 +1,45 @@
+"""What the engine asks of a lane's work."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.queue.channels import Channel
+from tallyhook_shared.queue.tasks import Later, Task
+
+Job = TypeVar("Job")
+Reply = TypeVar("Reply")
+
+
+class Result(NamedTuple):
+    """What became of one item."""
+
+    word: str  # counted in the pass's summary
+    context: Mapping[str, object]  # for its log line
+    later: Later | None = None  # None completes its task
+
+
+Results = dict[int, Result]  # by subject
+
+
+class Line(Protocol[Job, Reply]):
+    """Work that calls another party. The call comes between two transactions, and never inside one."""
+
+    def prepare(self, connection: Connection, tasks: Sequence[Task]) -> Mapping[int, Job]:
+        """A job for each task, by subject. What this writes is committed before any of them is called."""
+
+    async def call(self, job: Job) -> Reply:
+        """Ends within `CALL_SECONDS`. A fault of the other party is a reply; raising blames the item."""
+
+    def record(self, connection: Connection, replies: Sequence[tuple[Task, Job, Reply]]) -> Results:
+        """Write the effects, which commit together with the tasks' completion."""
+
+    def review(self, connection: Connection, channel: Channel, replies: Sequence[Reply]) -> None:
+        """Note what the replies say about the party's health."""
+
+    async def close(self) -> None: ...
+
+
+class ItemError(Exception):
+    """An item's failure, in words that are safe to store and to log."""

@@ -1,0 +1,1 @@
+"""The work itself, by what it is about."""

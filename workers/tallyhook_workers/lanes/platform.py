@@ -1,0 +1,79 @@
+"""The line to the platform for one merchant: its pace, its health, and which work each task is."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.cases.model import NewCase, cause
+from tallyhook_shared.cases.store import close_causes, open_cases
+from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.platform.answers import Answer
+from tallyhook_shared.platform.client import PlatformClient
+from tallyhook_shared.platform.requests import Request
+from tallyhook_shared.queue import channels
+from tallyhook_shared.queue.channels import Channel, Limits, platform_channel
+from tallyhook_shared.queue.tasks import Kind, Task
+from tallyhook_shared.settings.model import Settings
+from tallyhook_workers.engine.work import Results
+from tallyhook_workers.lanes import orders
+
+
+class Errand(Protocol):
+    @property
+    def request(self) -> Request: ...
+
+
+# For each kind of task, a module with `prepare` and `record`.
+_WORK: dict[Kind, Any] = {"order": orders}
+
+
+class PlatformLine:
+    def __init__(self, database: Database, settings: Settings, agent_code: str, limits: Limits) -> None:
+        self._database = database
+        self._settings = settings
+        self._merchant = settings.by_agent_code[agent_code]
+        self._limits = limits
+        self._client = PlatformClient(self._merchant, self._take_turn)
+
+    def prepare(self, connection: Connection, tasks: Sequence[Task]) -> Mapping[int, Errand]:
+        errands: dict[int, Errand] = {}
+        for kind, work in _WORK.items():
+            if own := [task for task in tasks if task.kind == kind]:
+                errands |= work.prepare(connection, own)
+        return errands
+
+    async def call(self, job: Errand) -> Answer:
+        return await self._client.call(job.request)
+
+    def record(self, connection: Connection, replies: Sequence[tuple[Task, Errand, Answer]]) -> Results:
+        results: Results = {}
+        for kind, work in _WORK.items():
+            if own := [reply for reply in replies if reply[0].kind == kind]:
+                results |= work.record(connection, self._settings, own)
+        return results
+
+    def review(self, connection: Connection, channel: Channel, replies: Sequence[Answer]) -> None:
+        code = self._merchant.agent_code
+        last = {answer.outcome: answer for answer in replies}
+        if last.keys() & {"answered", "not_found", "invalid"}:
+            channel.note_success()
+            close_causes(connection, [cause("platform_refused", code)], "the platform accepts calls again")
+        else:
+            channel.note_failures(len(replies), replies[-1].summary)
+            if denied := last.get("denied"):
+                detail = f"The platform refuses this merchant's calls: {denied.summary}. Orders wait, and are retried."
+                open_cases(connection, self._settings, [NewCase(self._merchant.home, "platform_refused", code, detail)])
+        if "throttled" in last:
+            channel.close_for(min(10, 0.1 * 2 ** min(channel.failures, 7)))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _take_turn(self) -> None:
+        with self._database.transaction() as connection:
+            channel = channels.lock(connection, platform_channel(self._merchant.agent_code))
+            (delay,) = channel.reserve(self._limits, 1)
+            channels.save(connection, channel)
+        await asyncio.sleep(delay)
