@@ -1,0 +1,113 @@
+"""The commands that run Tallyhook's processes."""
+
+import json
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from tallyhook.cli.context import JsonOption, load_settings, open_database
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.queue.lanes import LANES, Lane
+from tallyhook_shared.settings.model import Settings
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=1, max=65535)]
+Queues = Annotated[
+    list[str] | None, typer.Option("--queues", metavar="LANES", help=f"Some of {','.join(LANES)}. All by default.")
+]
+
+
+def migrate() -> None:
+    """Create or upgrade the schema. Safe to run twice, and from two places at once."""
+    from tallyhook_shared.database.migrate import migrate
+
+    with open_database(load_settings()) as database:
+        before, after = migrate(database)
+    typer.echo(f"The schema is at version {after}" + (f", up from {before}." if before < after else " already."))
+
+
+def ingress(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    processes: Annotated[int, typer.Option(min=1)] = 1,
+    metrics_port: Annotated[int | None, typer.Option(min=1, max=65535, help="A private port for Prometheus.")] = None,
+) -> None:
+    """Serve the public callback endpoint."""
+    from tallyhook_ingress.server import serve
+
+    _start()
+    serve(host, port, processes, metrics_port)
+
+
+def api(host: Host = "127.0.0.1", port: Port = 8001) -> None:
+    """Serve the private API and the console."""
+    from tallyhook.api.app import serve
+
+    serve(_start(), host, port)
+
+
+def worker(
+    queues: Queues = None,
+    concurrency: Annotated[int | None, typer.Option(min=1, help="Processes: 3 for one lane, 6 for more.")] = None,
+) -> None:
+    """Run a Celery worker."""
+    from tallyhook_workers.celery_app import run_worker
+
+    lanes = _lanes(queues)
+    run_worker(_start(), lanes, concurrency or (3 if len(lanes) == 1 else 6))
+
+
+def scheduler() -> None:
+    """Wake the lanes that have due work, and run the periodic jobs. Two are safe."""
+    from tallyhook_workers.scheduler import run_scheduler
+
+    run_scheduler(_start())
+
+
+def flower(host: Host = "127.0.0.1", port: Port = 5555) -> None:
+    """Serve Flower, read-only and behind a login."""
+    from tallyhook_workers.flower import run_flower
+
+    run_flower(_start(), host, port)
+
+
+def alive() -> None:
+    """Exit 0 if the worker or scheduler that writes `heartbeat_file` completes its work. For a liveness probe."""
+    from tallyhook_workers.liveness import why_stuck
+
+    if why := why_stuck(load_settings()):
+        raise Refused("STUCK", why)
+
+
+def run_due(queues: Queues = None, as_json: JsonOption = False) -> None:
+    """Work off everything that is due, in this process and without Redis."""
+    from tallyhook_workers.destinations.kinds import check_destinations
+    from tallyhook_workers.passes import Worker
+
+    lanes, settings = _lanes(queues), _start()
+    check_destinations(settings)
+    with closing(Worker(settings)) as runner:
+        totals = runner.run_due(lanes)
+    if as_json:
+        typer.echo(json.dumps(totals))
+        return
+    for lane, handled in totals.items():
+        typer.echo(f"{lane}: {', '.join(f'{count} {word}' for word, count in handled.items()) or 'nothing was due'}")
+
+
+def _start() -> Settings:
+    from tallyhook_shared.database.driver import connection_options
+    from tallyhook_shared.logs import configure_logs
+
+    settings = load_settings()
+    connection_options(settings.database_url.get_secret_value())  # a mistake in it is named here, not in each child
+    configure_logs(settings.log_level)
+    return settings
+
+
+def _lanes(queues: list[str] | None) -> tuple[Lane, ...]:
+    named = {name.strip() for each in queues or LANES for name in each.split(",")}
+    if not named <= set(LANES):
+        raise Refused("UNKNOWN_LANE", f"--queues takes some of: {','.join(LANES)}")
+    return tuple(lane for lane in LANES if lane in named)
