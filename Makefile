@@ -9,6 +9,9 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 COMPILE := $(TOOLS)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make lock"
 
+# Without cached bytecode, every process that the demo and the tests start takes seconds longer.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo up test lint check-deploy bench drill lock clean
 
 help: ## List the targets

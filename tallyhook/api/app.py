@@ -13,6 +13,7 @@ from starlette.routing import Route
 
 from tallyhook.api.operations import OPERATIONS
 from tallyhook.api.routing import RouteOnRawPath, route
+from tallyhook.console.app import console_routes
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Refused, Unavailable
 from tallyhook_shared.queue.wakeups import Waker
@@ -36,6 +37,7 @@ def create_app(settings: Settings, database: Database) -> Starlette:
             *(route(operation, settings, database) for operation in OPERATIONS),
             Route("/healthz", healthz),
             Route("/readyz", readyz),
+            *console_routes(settings, database),
         ],
         middleware=[Middleware(RouteOnRawPath)],
         exception_handlers=dict.fromkeys((Refused, Unavailable, HTTPException), _error),

@@ -4,7 +4,24 @@ import sys
 
 import typer
 
-from tallyhook.cli import local, services, simulate
+from tallyhook.cli import (
+    audit,
+    cases,
+    destinations,
+    doctor,
+    imports,
+    ledger,
+    local,
+    messages,
+    notifications,
+    orders,
+    passwords,
+    prune,
+    restore,
+    services,
+    simulate,
+    status,
+)
 from tallyhook_shared.errors import Refused, Unavailable
 from tallyhook_shared.text import printable
 
@@ -23,6 +40,14 @@ for service in (services.migrate, services.ingress, services.api, services.worke
 app.command(rich_help_panel="Run it")(services.alive)
 
 app.command(rich_help_panel="Operate it")(services.run_due)
+for commands in (status, doctor, prune, restore, passwords):
+    app.add_typer(commands.app, rich_help_panel="Operate it")
+
+orders.app.add_typer(imports.app)
+orders.app.add_typer(audit.app)
+for subject in (notifications, orders, cases, messages, destinations, ledger):
+    name = subject.__name__.rpartition(".")[2]
+    app.add_typer(subject.app, name=name, no_args_is_help=True, rich_help_panel="Look and act")
 
 
 def main() -> None:

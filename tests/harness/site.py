@@ -60,7 +60,7 @@ class Site(ExitStack):
         stack_folder.write_settings(_without_none(merged(whole, dict(extra))))
         self.config = stack_folder.config
         self.settings = read_settings(self.config)
-        self.env = {**os.environ, "TALLYHOOK_CONFIG": str(self.config), "COLUMNS": "200"}
+        self.env = {**os.environ, "TALLYHOOK_CONFIG": str(self.config), "COLUMNS": "200", "PYTHONDONTWRITEBYTECODE": ""}
 
     # The parts, in this process.
 

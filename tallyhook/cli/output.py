@@ -1,0 +1,73 @@
+"""What commands print. Every value is shown as text, so neither markup nor an escape in it can take effect."""
+
+import getpass
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+from tallyhook_shared.text import printable
+
+Limit = Annotated[int, typer.Option(min=1, max=1000, help="How many to list.")]
+Cursor = Annotated[int | None, typer.Option(min=1, max=2**62, help="Continue an earlier list.")]
+Reason = Annotated[str, typer.Option(help="Why. It is kept with the action.")]
+Operator = Annotated[str, typer.Option(default_factory=getpass.getuser, show_default="your login", help="Who acts.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before acting.")]
+
+
+def say(line: str) -> None:
+    typer.echo(printable(line, 4000))
+
+
+def print_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2, default=str))
+
+
+def print_table(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], title: str | None = None) -> None:
+    table = Table(title=title and _cell(title), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for column in columns:
+        table.add_column(column.replace("_", " "), overflow="fold")
+    for row in rows:
+        table.add_row(*(_cell(row.get(column)) for column in columns))
+    _console().print(table)
+
+
+def print_fields(fields: Mapping[str, Any]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for name, value in fields.items():
+        table.add_row(_cell(name.replace("_", " ")), _cell(value))
+    _console().print(table)
+
+
+def print_page(
+    items: Sequence[Mapping[str, Any]], next_cursor: str | None, columns: Sequence[str], *, title: str, as_json: bool
+) -> None:
+    if as_json:
+        print_json({"items": items, "next_cursor": next_cursor})
+        return
+    print_table(items, columns, title if items else f"{title}: none")
+    if next_cursor:
+        say(f"There are more: --cursor {next_cursor}")
+
+
+def progress() -> Progress:
+    """On standard error, and only in a terminal."""
+    console = Console(stderr=True)
+    return Progress(console=console, transient=True, disable=not console.is_terminal)
+
+
+def _console() -> Console:
+    console = Console()
+    return console if console.is_terminal else Console(width=10_000)  # a pipe gets whole lines, for grep
+
+
+def _cell(value: object) -> Text:
+    return Text("" if value is None else printable(str(value), 2000))
