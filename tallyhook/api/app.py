@@ -1,19 +1,21 @@
-"""The private server: the API, its probes and its one shape of error."""
+"""The private server: the API, its probes, its metrics and its one shape of error."""
 
 from http import HTTPStatus
 
 import structlog
 import uvicorn
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from tallyhook.api.operations import OPERATIONS
 from tallyhook.api.routing import RouteOnRawPath, route
 from tallyhook.console.app import console_routes
+from tallyhook.monitoring.metrics import Metrics
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Refused, Unavailable
 from tallyhook_shared.queue.wakeups import Waker
@@ -32,11 +34,15 @@ def create_app(settings: Settings, database: Database) -> Starlette:
         database.check()
         return JSONResponse({"result": "OK"})
 
+    def metrics(_request: Request) -> Response:
+        return Response(generate_latest(Metrics(settings, database)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
     app = Starlette(
         routes=[
             *(route(operation, settings, database) for operation in OPERATIONS),
             Route("/healthz", healthz),
             Route("/readyz", readyz),
+            Route("/metrics", metrics),
             *console_routes(settings, database),
         ],
         middleware=[Middleware(RouteOnRawPath)],

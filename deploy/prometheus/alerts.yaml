@@ -1,0 +1,149 @@
+# `critical` should wake somebody; `warning` can wait for the morning. docs/runbook.md has an entry for each alert.
+# Every API replica reports the same numbers, hence max(). Each ingress counts its own requests, hence sum().
+groups:
+  - name: tallyhook-receiving
+    rules:
+      - alert: TallyhookCallbacksNotStored
+        expr: sum(rate(tallyhook_ingress_callbacks_total{result="FAILED"}[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: The ingress answers callbacks with 503
+          description: Postgres is down or slow, or too many requests are in flight. Run `tallyhook doctor`.
+
+      # Anybody can send a wrong signature, so that counts only while no callback at all is accepted.
+      - alert: TallyhookCallbacksRefused
+        expr: |
+          sum(rate(tallyhook_ingress_callbacks_total{result=~"INVALID_SIGNATURE|STALE_TIMESTAMP"}[10m])) > 0
+          unless sum(rate(tallyhook_ingress_callbacks_total{result=~"RECEIVED|DUPLICATE"}[10m])) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: Callbacks are refused for their signature or time, and none is accepted
+          description: Check the merchant's secrets, the label in the callback URL, and the clock of the ingress.
+
+      - alert: TallyhookIngressSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(tallyhook_ingress_commit_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Commits of callbacks take more than a second
+          description: At 4 s the ingress answers 503. Look at the disk and the synchronous standby of Postgres.
+
+      - alert: TallyhookIngressMissing
+        expr: absent(tallyhook_ingress_callbacks_total)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No ingress is being scraped
+          description: Either none is running and callbacks get no answer, or Prometheus cannot reach its --metrics-port.
+
+  - name: tallyhook-working
+    rules:
+      - alert: TallyhookApiMissing
+        expr: absent(tallyhook_database_up)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No API is being scraped
+          description: Orders cannot be saved, or Prometheus cannot reach the API. The alerts below are blind meanwhile.
+
+      - alert: TallyhookDatabaseDown
+        expr: max(tallyhook_database_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No API can read Postgres
+          description: Nothing is stored or booked until it is back. `tallyhook doctor` names the error.
+
+      - alert: TallyhookSchedulerDown
+        expr: min(tallyhook_scheduler_heartbeat_age_seconds) > 60
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No scheduler is running
+          description: Retries, queries and periodic jobs wait until `tallyhook scheduler` runs again.
+
+      - alert: TallyhookLaneStalled
+        expr: max by (lane) (tallyhook_queue_oldest_due_seconds{lane!="warnings"}) > 120
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Work in the {{ $labels.lane }} lane is more than two minutes late
+          description: Its workers or Redis are down, or it cannot keep up. `tallyhook run-due` works without Redis.
+
+      - alert: TallyhookWarningsLate
+        expr: max by (lane) (tallyhook_queue_oldest_due_seconds{lane="warnings"}) > 20
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Liquidation warnings are more than 20 seconds late
+          description: A user may lose a position before hearing of it. Check Redis and the workers of the warnings lane.
+
+      - alert: TallyhookChoreOverdue
+        expr: min by (chore) (tallyhook_chore_age_seconds) > 2 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The periodic job "{{ $labels.chore }}" has not finished for two days
+          description: The scheduler's log has the error.
+
+  - name: tallyhook-calling
+    rules:
+      - alert: TallyhookPlatformFailing
+        expr: max by (agent_code) (tallyhook_platform_failing_seconds) > 300
+        labels: {severity: critical}
+        annotations:
+          summary: Every call to the platform for {{ $labels.agent_code }} has failed for five minutes
+          description: Holds stay in place, and an order that cannot be sent within ten minutes fails. Run `tallyhook doctor`.
+
+      - alert: TallyhookDestinationDown
+        expr: |
+          max by (agent_code, environment, destination) (
+            tallyhook_destination_failing_seconds{environment="production"} unless tallyhook_destination_paused == 1
+          ) > 300
+        labels: {severity: critical}
+        annotations:
+          summary: The destination {{ $labels.destination }} of {{ $labels.agent_code }} has failed for five minutes
+          description: Its messages are retried for three days, and flow again when it is back.
+
+      - alert: TallyhookWorkBlocked
+        expr: max by (lane, reason) (tallyhook_queue_oldest_blocked_seconds{reason=~"paused|removed"}) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: Work in the {{ $labels.lane }} lane has waited an hour for a {{ $labels.reason }} party
+          description: Resume the destination, put it or the merchant back in the settings, or move its messages.
+
+      - alert: TallyhookMessagesGivenUp
+        expr: max(tallyhook_messages_failed) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Messages were given up and wait for a replay
+          description: A backend may have missed a change to an order. Fix the destination, then `tallyhook messages replay`.
+
+  # Production only: play money wakes nobody.
+  - name: tallyhook-cases
+    rules:
+      - alert: TallyhookMoneyCaseOpen
+        expr: |
+          max by (agent_code, kind) (tallyhook_cases_open{
+            environment="production",
+            kind=~"conflict|contradiction|mismatch|unrequested_reversal|audit_difference|platform_refused|task_failed"
+          }) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.agent_code }} has an open {{ $labels.kind }} case"
+          description: A balance may differ from the platform's, or money cannot move. See `tallyhook cases list`.
+
+      - alert: TallyhookCaseWaiting
+        expr: |
+          max by (agent_code, kind) (tallyhook_cases_oldest_open_seconds{
+            environment="production",
+            kind!~"conflict|contradiction|mismatch|unrequested_reversal|audit_difference|platform_refused|task_failed"
+          }) > 1800
+        labels: {severity: warning}
+        annotations:
+          summary: A {{ $labels.kind }} case of {{ $labels.agent_code }} has been open for half an hour
+          description: It has not closed by itself. See `tallyhook cases list`.

@@ -1,0 +1,1 @@
+"""Watching an installation from outside Celery: its metrics, and the doctor's checks."""

@@ -1,0 +1,115 @@
+"""The API's `/metrics`. Each scrape reads Postgres, so every replica gives the same answer with or without workers.
+
+Labels come from the settings and from fixed lists, never from a request.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
+
+import structlog
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import Connection
+
+from tallyhook.monitoring.queue import lane_load
+from tallyhook_shared.cases.model import CaseKind
+from tallyhook_shared.database import vitals
+from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.errors import Unavailable
+from tallyhook_shared.queue import channels, upkeep
+from tallyhook_shared.queue.lanes import LANES
+from tallyhook_shared.settings.model import Settings
+from tallyhook_workers.parties import parties
+
+log = structlog.get_logger()
+
+_RECORDS = ("notifications", "orders", "entries", "calls", "messages")
+
+
+class Metrics(Collector):
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings = settings
+        self._database = database
+        self._parties = parties(settings)
+
+    def collect(self) -> list[Metric]:
+        """Without the database the rest is left out, because a zero would read as "nothing is waiting"."""
+        try:
+            with self._database.transaction() as connection:
+                states = channels.read_all(connection)
+                metrics = [
+                    *self._queue(connection, states),
+                    *self._channels(connection, states),
+                    *self._cases(connection),
+                    *_chores(connection),
+                    *_throughput(connection),
+                ]
+        except Unavailable as error:
+            log.warning("waiting for the database", error=str(error))
+            metrics = []
+        return [_gauge("database_up", "Whether this scrape could read Postgres.", (), {(): bool(metrics)}), *metrics]
+
+    def _queue(self, connection: Connection, states: Mapping[str, channels.Channel]) -> Iterator[Metric]:
+        loads = {lane: lane_load(connection, lane, self._parties, states) for lane in LANES}
+        due = {(lane,): load.startable for lane, load in loads.items()}
+        blocked = {(lane, why): pile for lane, load in loads.items() for why, pile in load.blocked.items()}
+        for name, what, labels, piles in (
+            ("due", "Due items that a worker could start", ("lane",), due),
+            ("blocked", "Due items whose party is paused, failing or removed", ("lane", "reason"), blocked),
+        ):
+            items = {key: pile.items for key, pile in piles.items()}
+            ages = {key: pile.oldest_seconds for key, pile in piles.items()}
+            yield _gauge(f"queue_{name}", f"{what}, up to {vitals.COUNT_TO:,} for each party.", labels, items)
+            yield _gauge(f"queue_oldest_{name}_seconds", f"{what}: the longest wait.", labels, ages)
+
+    def _channels(self, connection: Connection, states: Mapping[str, channels.Channel]) -> Iterator[Metric]:
+        # With nothing left to send no success can end a run of failures, and an alert would never clear.
+        busy = vitals.channels_with_work(connection, self._parties)
+        platform, failing, paused = {}, {}, {}
+        for name, party in self._parties.items():
+            state, seconds = states.get(name), 0.0
+            if state and state.failing_since and name in busy:
+                seconds = (state.now - state.failing_since).total_seconds()
+            if party.destination:
+                key = (*party.scope, party.destination[0])
+                failing[key], paused[key] = seconds, bool(state and state.paused)
+            else:
+                platform[party.scope.agent_code,] = seconds
+        labels = ("agent_code", "environment", "destination")
+        yield _gauge("platform_failing_seconds", "How long every call has failed.", ("agent_code",), platform)
+        yield _gauge("destination_failing_seconds", "How long every delivery has failed.", labels, failing)
+        yield _gauge("destination_paused", "Whether an operator has paused it.", labels, paused)
+        given_up = vitals.count_failed_messages(connection)
+        yield _gauge("messages_failed", "Messages that were given up, and wait for a replay.", (), {(): given_up})
+
+    def _cases(self, connection: Connection) -> Iterator[Metric]:
+        none = {(*scope, kind): vitals.OpenCases() for scope in self._settings.scopes for kind in get_args(CaseKind)}
+        found, labels = none | vitals.open_cases(connection), ("agent_code", "environment", "kind")
+        yield _gauge("cases_open", "Open cases.", labels, {key: each.cases for key, each in found.items()})
+        ages = {key: each.oldest_seconds for key, each in found.items()}
+        yield _gauge("cases_oldest_open_seconds", "The age of the oldest open case.", labels, ages)
+
+
+def _chores(connection: Connection) -> Iterator[Metric]:
+    ages = {(name,): age.total_seconds() for name, age in upkeep.chore_ages(connection).items()}
+    heartbeat = ages.pop((upkeep.HEARTBEAT,), math.inf)
+    yield _gauge("scheduler_heartbeat_age_seconds", "Since a scheduler last ran; +Inf if never.", (), {(): heartbeat})
+    yield _gauge("chore_age_seconds", "Since each periodic job was last finished.", ("chore",), ages)
+
+
+def _throughput(connection: Connection) -> Iterator[Metric]:
+    writes = vitals.writes(connection)
+    written = CounterMetricFamily("tallyhook_records_written", "New records, from Postgres' counts.", labels=["kind"])
+    for kind in _RECORDS:
+        written.add_metric([kind], writes[kind].inserted)
+    yield written
+    yield CounterMetricFamily("tallyhook_queue_finished", "Items that have left the queue.", writes["tasks"].deleted)
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], values: Mapping[Any, float]) -> Metric:
+    """`values` is keyed by tuples of label values."""
+    gauge = GaugeMetricFamily(f"tallyhook_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        gauge.add_metric(key, value)
+    return gauge

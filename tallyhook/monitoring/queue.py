@@ -1,0 +1,55 @@
+"""Due work, split into what a worker could start and what waits for somebody else.
+
+More workers do nothing for a destination that is paused, dead or gone, and its backlog must not mask a stalled lane.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.database.vitals import COUNT_TO
+from tallyhook_shared.queue.backlog import find_due
+from tallyhook_shared.queue.channels import Channel
+from tallyhook_shared.queue.lanes import Lane
+from tallyhook_workers.parties import Party
+
+Obstacle = Literal["paused", "failing", "removed"]
+OBSTACLES: tuple[Obstacle, ...] = ("paused", "failing", "removed")
+
+
+@dataclass
+class Pile:
+    items: int = 0
+    oldest_seconds: float = 0
+
+    def add(self, items: int, seconds: float) -> None:
+        self.items += items
+        self.oldest_seconds = max(self.oldest_seconds, seconds)
+
+
+@dataclass
+class LaneLoad:
+    startable: Pile = field(default_factory=Pile)
+    blocked: dict[Obstacle, Pile] = field(default_factory=lambda: {obstacle: Pile() for obstacle in OBSTACLES})
+
+
+def lane_load(
+    connection: Connection, lane: Lane, known: Mapping[str, Party], states: Mapping[str, Channel]
+) -> LaneLoad:
+    load = LaneLoad()
+    for due in find_due(connection, lane, COUNT_TO):
+        state = states.get(due.channel)
+        if due.channel and due.channel not in known:
+            load.blocked["removed"].add(due.items, due.oldest_seconds)
+        elif state and state.paused:
+            load.blocked["paused"].add(due.items, due.oldest_seconds)
+        elif state and state.is_probed:
+            load.blocked["failing"].add(due.items, due.oldest_seconds)
+            # The next probe is work like any other. If nobody sends it, it is the lane that has stalled.
+            if (overdue := (state.now - state.closed_until).total_seconds()) > 0:
+                load.startable.add(1, min(overdue, due.oldest_seconds))
+        else:
+            load.startable.add(due.items, due.oldest_seconds)
+    return load
