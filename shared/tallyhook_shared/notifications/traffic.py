@@ -1,0 +1,94 @@
+"""Callbacks by outcome and hour. A chore counts the older ones once, and only the newest are counted when asked."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.database.statements import execute
+from tallyhook_shared.scope import Scope
+
+BATCH = 20_000
+
+_COUNTED_TO = "(SELECT coalesce(max(last_id), 0) FROM tallyhook.traffic)"
+_UNCOUNTED = f"""
+    (SELECT id, received_at, agent_code, environment, 'RECEIVED' AS result FROM tallyhook.notifications
+     WHERE id > {_COUNTED_TO} ORDER BY id {{order}} LIMIT :batch)
+    UNION ALL
+    (SELECT d.id, d.received_at, agent_code, environment, 'DUPLICATE'
+     FROM (SELECT id, received_at, notification_id FROM tallyhook.deliveries
+           WHERE id <> notification_id AND id > {_COUNTED_TO} ORDER BY id {{order}} LIMIT :batch) AS d,
+          LATERAL (SELECT agent_code, environment FROM tallyhook.notifications
+                   WHERE id = d.notification_id LIMIT 1) AS n)
+"""
+
+
+class Hour(NamedTuple):
+    start: datetime
+    received: int
+    duplicate: int
+    refused: dict[str, int]  # by result
+
+
+class Traffic(NamedTuple):
+    hours: list[Hour]  # oldest first, with no gaps
+    is_complete: bool  # false while the chore is far behind, and the counts may be too low
+
+
+def count_traffic(connection: Connection) -> bool:
+    """Count the next batch; true if there are more. It stays behind any id whose commit may still be under way."""
+    counted = execute(
+        connection,
+        f"""
+        WITH next AS MATERIALIZED (SELECT * FROM ({_UNCOUNTED.format(order="")}) AS u ORDER BY id LIMIT :batch),
+        settled AS (
+            SELECT * FROM next
+            WHERE id < (SELECT coalesce(min(id) FILTER (WHERE received_at > now() - interval '10 seconds'), max(id) + 1)
+                        FROM next)),
+        written AS (
+            INSERT INTO tallyhook.traffic AS t
+            SELECT date_trunc('hour', received_at), agent_code, environment, result, count(*), max(id)
+            FROM settled GROUP BY 1, 2, 3, 4
+            ON CONFLICT (hour, agent_code, environment, result)
+            DO UPDATE SET count = t.count + excluded.count, last_id = excluded.last_id)
+        SELECT count(*) FROM settled
+        """,
+        batch=BATCH,
+    )
+    return bool(counted.scalar() == BATCH)
+
+
+def read_traffic(connection: Connection, scope: Scope, hours: int = 24) -> Traffic:
+    """A refused body keeps only its first and last time, so its repeats all count in the hour of the last."""
+    starts = execute(
+        connection,
+        "SELECT date_trunc('hour', now()) - ago * interval '1 hour' FROM generate_series(:hours - 1, 0, -1) AS ago",
+        hours=hours,
+    )
+    counts: dict[datetime, dict[str, int]] = {start: {} for start in starts.scalars()}
+    rows = execute(
+        connection,
+        f"""
+        WITH newest AS MATERIALIZED (
+            SELECT date_trunc('hour', received_at) AS hour, agent_code, environment, result, count(*)
+            FROM ({_UNCOUNTED.format(order="DESC")}) AS u GROUP BY 1, 2, 3, 4)
+        SELECT hour, result, CAST(sum(count) AS bigint) AS count,
+               EXISTS (SELECT FROM newest GROUP BY result HAVING sum(count) = :batch) AS is_behind
+        FROM (SELECT * FROM newest
+              UNION ALL SELECT hour, agent_code, environment, result, count FROM tallyhook.traffic
+              UNION ALL SELECT date_trunc('hour', at), agent_code, environment, result, times
+                        FROM tallyhook.refusals, LATERAL (VALUES (first_at, 1), (last_at, count - 1)) AS r (at, times)
+                        WHERE last_at >= :since AND times > 0) AS counts
+        WHERE hour >= :since AND agent_code = :agent_code AND environment = :environment GROUP BY 1, 2
+        """,
+        **scope._asdict(),
+        since=min(counts),
+        batch=BATCH,
+    ).all()
+    for hour, result, count, _ in rows:
+        if hour in counts:  # a transaction that began after this one may be in the next hour
+            counts[hour][result] = count
+    return Traffic(
+        [Hour(start, each.pop("RECEIVED", 0), each.pop("DUPLICATE", 0), each) for start, each in counts.items()],
+        not any(row.is_behind for row in rows),
+    )

@@ -1,0 +1,165 @@
+"""What an operator does to an order: ask the platform now, or settle it by decision."""
+
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection
+
+from tallyhook.operations.closing import close_case, release_parked
+from tallyhook.operations.previews import Family, Preview, find_family, preview_changes, require_revision, revision_of
+from tallyhook_shared.amounts import format_amount, parse_amount
+from tallyhook_shared.cases import store as case_store
+from tallyhook_shared.cases.actions import Signature, record_action
+from tallyhook_shared.cases.model import Case
+from tallyhook_shared.database.statements import execute
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.notifications.store import Outcome
+from tallyhook_shared.orders import calls
+from tallyhook_shared.orders.books import Books
+from tallyhook_shared.orders.follow_up import first_task, query_now
+from tallyhook_shared.orders.model import OrderName, Report
+from tallyhook_shared.orders.rules import decide
+from tallyhook_shared.orders.submission import RECHECK_AFTER
+from tallyhook_shared.queue import tasks
+from tallyhook_shared.queue.lanes import ROUTINE
+from tallyhook_shared.scope import Scope
+from tallyhook_shared.settings.model import Settings
+from tallyhook_shared.text import is_name, printable
+
+FinalStatus = Literal["SUCCESS", "FAILED", "REVERSED"]
+FINAL_STATUSES: tuple[FinalStatus, ...] = ("SUCCESS", "FAILED", "REVERSED")
+
+
+class Verdict(NamedTuple):
+    status: FinalStatus
+    amount: Decimal | None = None  # what a transfer-all moved
+
+
+def read_verdict(status: str, amount: str | None = None) -> Verdict:
+    """From what an operator typed. Raises Refused."""
+    final = next((each for each in FINAL_STATUSES if each == status.strip().upper()), None)
+    if final is None:
+        raise Refused("INVALID_STATUS", f"the status must be one of: {', '.join(FINAL_STATUSES)}")
+    try:
+        return Verdict(final, parse_amount(amount.strip()) if amount else None)
+    except ValueError as error:
+        raise Refused("INVALID_AMOUNT", f"the amount {error}") from None
+
+
+def require_family(connection: Connection, scope: Scope, order_no: str) -> Family:
+    family = find_family(connection, OrderName(scope.agent_code, order_no)) if is_name(order_no) else None
+    if family is None or family.order.environment != scope.environment:
+        raise Refused("NOT_FOUND", f"there is no {scope.environment} order {order_no}")
+    return family
+
+
+def query_order(connection: Connection, scope: Scope, order_no: str, by: Signature, case_id: int | None = None) -> str:
+    query_now(connection, require_family(connection, scope, order_no).order)
+    done = f"A query for {order_no} is queued. Its answer will show in the timeline."
+    record_action(connection, scope, by, "query", done, case_id=case_id, order_no=order_no)
+    return done
+
+
+def settleable_as(family: Family) -> list[FinalStatus]:
+    return [status for status in FINAL_STATUSES if not _why_not(family, status)]
+
+
+def preview_settlement(connection: Connection, scope: Scope, order_no: str, verdict: Verdict) -> Preview:
+    """Raises Refused if the order cannot be settled this way."""
+    family = require_family(connection, scope, order_no)
+    order = family.order
+    if why_not := _why_not(family, verdict.status) or _why_not_this_amount(family, verdict):
+        raise Refused("NOT_SETTLEABLE", f"{order_no} cannot be settled as {verdict.status}: {why_not}")
+    changed = decide(order, Report(verdict.status, amount=verdict.amount), family.partner, override=True).changed
+    preview = preview_changes(connection, family, changed, f"{order_no} goes from {order.status} to {verdict.status}.")
+    if not preview.changes:
+        raise Refused("NOT_SETTLEABLE", f"{order_no} is already {order.status}, with the same effect on the wallet")
+    warnings = list(preview.warnings)
+    if order.is_final:
+        warnings.append(f"This overrides a result that is final: {order.status}.")
+    elif verdict.status == "FAILED" and (
+        not order.submit or calls.histories(connection, [order.id])[order.id].may_have_run
+    ):
+        warnings.append("A send may have reached the platform. If it ran or still runs, the books will be wrong.")
+    return preview._replace(warnings=warnings, revision=revision_of(family))
+
+
+def settle_order(
+    connection: Connection,
+    settings: Settings,
+    scope: Scope,
+    order_no: str,
+    verdict: Verdict,
+    by: Signature,
+    revision: str,
+    case: Case | None = None,
+) -> str:
+    """Book an operator's decision. `revision` is the preview's, so what is booked is what was shown."""
+    order = require_family(connection, scope, order_no).order
+    # While this lock is held, no worker can claim the order and send it.
+    select = "SELECT leased_until > now() FROM tallyhook.tasks WHERE subject = :id FOR UPDATE"
+    is_being_called = execute(connection, select, id=order.id).scalar()
+    books = Books(connection, settings, [order.name])
+    require_revision(revision, revision_of(require_family(connection, scope, order_no)))
+    preview = preview_settlement(connection, scope, order_no, verdict)
+    order = books[order.name]
+    if is_being_called and order.submit and order.status == "PENDING":
+        raise Refused("IN_FLIGHT", f"a call about {order_no} is under way, and may be a send: try again in 30 seconds")
+
+    fail_reason = printable(f"settled by {by.operator}: {by.reason}")
+    books.report(order.name, Report(verdict.status, amount=verdict.amount, fail_reason=fail_reason), "", override=True)
+    books.write()
+    if not order.is_final:  # so that a platform which decides otherwise, and sends no callback, opens a case
+        tasks.add(connection, [first_task(order)._replace(priority=ROUTINE, delay=RECHECK_AFTER.total_seconds())])
+
+    for each in _contradictions(connection, order.id, verdict.status) + ([case] if case else []):
+        close_case(connection, each, f"settled as {verdict.status} by {by.operator}: {by.reason}")
+        release_parked(connection, each, Outcome("processed", "settled"))
+    done = " ".join(
+        f"{change.order_no} went from {change.status_before} to {change.status_after}: "
+        f"available {format_amount(change.available)}, held {format_amount(change.held)} {change.currency}."
+        for change in preview.changes
+    )
+    for change in preview.changes:
+        case_id = case.id if case and change.order_no == order_no else None
+        record_action(connection, scope, by, "settle", done, case_id=case_id, order_no=change.order_no)
+    return done
+
+
+def _why_not(family: Family, status: FinalStatus) -> str | None:
+    """An override must leave an original and its reversals telling one story."""
+    order, original = family.order, family.original
+    if status == order.status and not (order.transfer_all and status == "SUCCESS"):
+        return "that is its status already"
+    if status == "REVERSED" and (order.is_reversal or order.is_funding):
+        return "only a Contract order can be reversed"
+    other = next((each for each in family.reversals if each.status != "FAILED" and each.id != order.id), None)
+    if other and (order.is_reversal or status != "REVERSED"):
+        return f"the reversal {other.order_no} is {other.status}, so settle that one"
+    if order.is_reversal and status == "SUCCESS" and original.status == "FAILED":
+        return f"its original, {original.order_no}, is FAILED"
+    return None
+
+
+def _why_not_this_amount(family: Family, verdict: Verdict) -> str | None:
+    order = family.order
+    if not order.transfer_all or verdict.status == "FAILED":
+        return None if verdict.amount is None else "an amount is only for a transfer-all that ran"
+    if verdict.amount is None and order.amount is None:
+        return "it is a transfer-all, so give the amount that the platform moved"
+    return None
+
+
+def _contradictions(connection: Connection, order_id: int, status: FinalStatus) -> list[Case]:
+    """The open cases in which the platform said what has now been booked."""
+    rows = execute(
+        connection,
+        f"""
+        SELECT {case_store.COLUMNS} FROM tallyhook.cases
+        WHERE subject = :id AND kind = 'contradiction' AND closed_at IS NULL
+          AND differences -> 0 ->> 'reported' = :status
+        """,
+        id=order_id,
+        status=status,
+    )
+    return [Case._make(row) for row in rows]

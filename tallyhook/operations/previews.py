@@ -1,0 +1,115 @@
+"""What an action would change. It is worked out by the rules that will then make the change."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from hashlib import sha256
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from tallyhook.operations.timeline import reversals_of
+from tallyhook_shared.amounts import EXACT, ZERO, format_amount
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.ledger.statements import Balance, balances
+from tallyhook_shared.orders import store
+from tallyhook_shared.orders.model import Order, OrderName, Status
+from tallyhook_shared.orders.rules import decide, position
+from tallyhook_shared.platform.callbacks import FUNDS_EVENTS, WARNING_EVENTS, read_funds
+from tallyhook_shared.platform.fields import parse_object
+from tallyhook_shared.scope import Scope
+
+
+class Change(NamedTuple):
+    order_no: str
+    user_id: str
+    currency: str
+    status_before: Status
+    status_after: Status
+    available: Decimal  # what the user's balance gains
+    held: Decimal
+
+
+class Preview(NamedTuple):
+    summary: str
+    changes: Sequence[Change] = ()
+    balance_before: Balance | None = None  # both set if money moves
+    balance_after: Balance | None = None
+    warnings: Sequence[str] = ()
+    revision: str = ""  # to be given to the action, which is refused if things have changed since
+
+
+class Family(NamedTuple):
+    """An order, with the others that a change to it can touch."""
+
+    order: Order
+    original: Order  # the order itself, unless it is a reversal
+    reversals: Sequence[Order]
+
+    @property
+    def partner(self) -> Order | None:
+        if self.order.is_reversal:
+            return self.original
+        return next((each for each in self.reversals if not each.is_final), None)
+
+    @property
+    def members(self) -> dict[int, Order]:
+        return {each.id: each for each in (self.original, *self.reversals)}
+
+
+def find_family(connection: Connection, name: OrderName) -> Family | None:
+    if (order := store.find(connection, name)) is None:
+        return None
+    original = store.by_id(connection, [order.original_id])[order.original_id] if order.original_id else order
+    return Family(order, original, reversals_of(connection, original.id))
+
+
+def revision_of(family: Family | None, *more: object) -> str:
+    orders = family and [(each.id, each.version, each.platform_order_id) for each in family.members.values()]
+    return sha256(repr((orders, more)).encode()).hexdigest()[:16]
+
+
+def require_revision(shown: str, current: str) -> None:
+    if shown != current:
+        raise Refused("STALE", "this has changed since it was shown, so nothing was done: look at it again")
+
+
+def preview_changes(connection: Connection, family: Family, changed: Sequence[Order], summary: str) -> Preview:
+    changes = []
+    for after in changed:
+        before = family.members[after.id]
+        if after.version != before.version:
+            moved = position(after).minus(position(before))
+            changes.append(Change(after.order_no, after.user_id, after.currency, before.status, after.status, *moved))
+    # A reversal has no position of its own, so at most one of the changes moves money.
+    moving = next((change for change in changes if change.available or change.held), None)
+    if moving is None:
+        return Preview(f"{summary} No money moves.", changes)
+    found = {each.currency: each for each in balances(connection, family.order.scope, moving.user_id)}
+    old = found.get(moving.currency, Balance(moving.currency, ZERO, ZERO))
+    new = Balance(old.currency, EXACT.add(old.available, moving.available), EXACT.add(old.held, moving.held))
+    overdrawn = moving.available < 0 and new.available < 0
+    warnings = [f"The available balance goes below zero, to {format_amount(new.available)}."] if overdrawn else []
+    return Preview(summary, changes, old, new, warnings)
+
+
+def preview_callback(connection: Connection, scope: Scope, body: bytes) -> Preview:
+    """What a worker would make of this stored body, if its order stays as it is now."""
+    payload = parse_object(body)
+    if payload["event"] in WARNING_EVENTS:
+        return Preview("The warning goes to its destinations, however late, if it is valid. No money moves.")
+    if payload["event"] not in FUNDS_EVENTS:
+        return Preview("The event is not known, so it opens a case. No money moves.")
+    try:
+        order_no, report = read_funds(payload, scope.environment)
+    except ValueError as error:
+        return Preview(f"The body cannot be used ({error}), so it opens a case. No money moves.")
+    family = find_family(connection, OrderName(scope.agent_code, order_no))
+    if family is None:
+        return Preview(f"No order {order_no} is saved. No money moves unless it gets saved.")
+    if family.order.is_funding:
+        return Preview(f"The Funding order {order_no} is queried, and the platform's answer is booked.")
+    decision = decide(family.order, report, family.partner)
+    summary = f"The callback says that {order_no} is {report.status}."
+    if decision.finding:
+        summary += f" It is a case of the kind {decision.finding}."
+    return preview_changes(connection, family, decision.changed, summary)

@@ -1,0 +1,161 @@
+"""Putting work that was parked or given up back in the queue. Whatever fails again opens a new case."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection
+
+from tallyhook.operations.previews import Preview, preview_callback
+from tallyhook.operations.timeline import find_notification
+from tallyhook_shared.cases import store as case_store
+from tallyhook_shared.cases.actions import Signature, record_action
+from tallyhook_shared.cases.model import Case, CaseKind
+from tallyhook_shared.database.statements import execute
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.messages import store as messages
+from tallyhook_shared.notifications.store import read_body
+from tallyhook_shared.platform.callbacks import WARNING_EVENTS
+from tallyhook_shared.queue import tasks
+from tallyhook_shared.queue.channels import platform_channel
+from tallyhook_shared.queue.lanes import LATE, ROUTINE, Lane
+from tallyhook_shared.scope import Scope
+from tallyhook_shared.settings.model import Settings
+
+BATCH = 200  # in one transaction
+
+RetryableKind = Literal["task_failed", "unknown_event", "invalid_payload"]
+RETRYABLE_KINDS: tuple[CaseKind, ...] = ("task_failed", "unknown_event", "invalid_payload")
+Unapplied = Literal["parked", "failed"]
+
+_IN_SCOPE = "agent_code = :agent_code AND environment = :environment"
+_HAS_BODY = "EXISTS (SELECT FROM tallyhook.deliveries AS d WHERE d.notification_id = {0} AND d.id = {0})"
+# An invalid_payload case about a refused request has no notification to look at again.
+_CASES = f"""
+    FROM tallyhook.cases WHERE closed_at IS NULL AND kind = :kind AND {_IN_SCOPE}
+    AND (kind = 'task_failed' OR {_HAS_BODY.format("subject")})
+"""
+_NOTIFICATIONS = f"""
+    FROM tallyhook.outcomes AS o JOIN tallyhook.notifications AS n ON n.id = o.notification_id
+    WHERE state <> 'processed' AND state = :state AND {_IN_SCOPE} AND {_HAS_BODY.format("n.id")}
+"""
+
+
+class Bulk(NamedTuple):
+    """How many there are, or were retried. `up_to` bounds the next call to those that were counted, and not done."""
+
+    items: int
+    up_to: int | None  # None if there are no more
+
+
+def count_retryable_cases(connection: Connection, scope: Scope, kind: RetryableKind = "task_failed") -> Bulk:
+    return Bulk._make(execute(connection, f"SELECT count(*), max(id) {_CASES}", **scope._asdict(), kind=kind).one())
+
+
+def retry_cases(
+    connection: Connection,
+    settings: Settings,
+    scope: Scope,
+    by: Signature,
+    up_to: int,
+    kind: RetryableKind = "task_failed",
+) -> Bulk:
+    """Retry one batch. Call it again, in a new transaction, while the answer has an `up_to`."""
+    take_operators_turn(connection, scope)
+    select = f"SELECT {case_store.COLUMNS} {_CASES} AND id <= :up_to ORDER BY id DESC LIMIT {BATCH}"
+    cases = [Case._make(row) for row in execute(connection, select, **scope._asdict(), kind=kind, up_to=up_to)]
+    return Bulk(retry(connection, settings, cases, by), cases[-1].id - 1 if len(cases) == BATCH else None)
+
+
+def count_retryable_notifications(connection: Connection, scope: Scope, state: Unapplied) -> Bulk:
+    select = f"SELECT count(*), max(n.id) {_NOTIFICATIONS}"
+    return Bulk._make(execute(connection, select, **scope._asdict(), state=state).one())
+
+
+def retry_notifications(connection: Connection, scope: Scope, by: Signature, up_to: int, state: Unapplied) -> Bulk:
+    """One batch, as in `retry_cases`."""
+    select = f"SELECT n.id {_NOTIFICATIONS} AND o.notification_id <= :up_to ORDER BY 1 DESC LIMIT {BATCH}"
+    ids = execute(connection, select, **scope._asdict(), state=state, up_to=up_to).scalars().all()
+    _requeue_notifications(connection, scope, ids, by)
+    return Bulk(len(ids), ids[-1] - 1 if len(ids) == BATCH else None)
+
+
+def preview_notification_retry(connection: Connection, scope: Scope, key: str) -> Preview:
+    return preview_callback(connection, scope, _retryable(connection, scope, key)[1])
+
+
+def retry_notification(connection: Connection, scope: Scope, key: str, by: Signature) -> str:
+    _requeue_notifications(connection, scope, [_retryable(connection, scope, key)[0]], by)
+    return f"The notification {key} is queued."
+
+
+def retry(connection: Connection, settings: Settings, cases: Sequence[Case], by: Signature) -> int:
+    """Queue what these cases are about, and close them. Returns how many had something to queue."""
+    own = [case for case in cases if not case.destination]
+    tasks.add(connection, _tasks(connection, [(case.subject, case.scope) for case in own if case.subject]))
+    case_store.close_causes(connection, [case.cause for case in own if case.cause], f"retried by {by.operator}")
+    for case in own:
+        record_action(connection, case.scope, by, "retry", case.detail, case_id=case.id, order_no=case.order_no)
+    return len(own) + sum(
+        bool(messages.replay(connection, settings, case.scope, messages_of(case), by, case_id=case.id))
+        for case in cases
+        if case.destination
+    )
+
+
+def messages_of(case: Case) -> messages.Selection:
+    return messages.Selection(id=case.subject) if case.subject else messages.Selection(destination=case.destination)
+
+
+def take_operators_turn(connection: Connection, scope: Scope) -> None:
+    """Operators act on cases one at a time. A case's own row cannot be the lock, since it is the last to be taken."""
+    execute(connection, "SELECT pg_advisory_xact_lock(hashtext('tallyhook.operators.' || :code))", code=scope[0])
+
+
+def _retryable(connection: Connection, scope: Scope, key: str) -> tuple[int, bytes]:
+    notification = find_notification(connection, scope, key)
+    if notification.state not in ("parked", "failed"):
+        raise Refused("NOT_RETRYABLE", f"{key} is {notification.state}: only a parked or failed one can be retried")
+    if (body := read_body(connection, notification.id)) is None:
+        raise Refused("NOT_RETRYABLE", f"the body of {key} has been pruned")
+    return notification.id, body
+
+
+def _requeue_notifications(connection: Connection, scope: Scope, ids: Collection[int], by: Signature) -> None:
+    """Their cases give up their causes, dismissed or not, so that none ends up parked with no case."""
+    tasks.add(connection, _tasks(connection, [(id, scope) for id in ids]))
+    rows = execute(
+        connection,
+        """
+        SELECT n.key, n.order_no, array_remove(array_agg(c.cause), NULL) AS causes, max(c.id) AS case_id
+        FROM tallyhook.notifications AS n LEFT JOIN tallyhook.cases AS c
+          ON c.subject = n.id
+          OR c.notification_key = n.key AND c.agent_code = n.agent_code AND c.closed_at IS NOT NULL
+             AND c.kind IN ('mismatch', 'contradiction')
+        WHERE n.id = ANY (:ids) GROUP BY n.id
+        """,
+        ids=list(ids),
+    ).all()
+    case_store.close_causes(connection, [each for row in rows for each in row.causes], f"retried by {by.operator}")
+    for row in rows:
+        record_action(connection, scope, by, "retry", row.key, case_id=row.case_id, order_no=row.order_no)
+
+
+def _tasks(connection: Connection, subjects: Sequence[tuple[int, Scope]]) -> list[tasks.NewTask]:
+    """Behind fresh work, since these are the items that have failed before."""
+    rows = execute(
+        connection,
+        """
+        SELECT id, 'notification', event FROM tallyhook.notifications WHERE id = ANY (:ids)
+        UNION ALL SELECT id, 'refusal', NULL FROM tallyhook.refusals WHERE id = ANY (:ids)
+        UNION ALL SELECT id, 'order', NULL FROM tallyhook.orders WHERE id = ANY (:ids)
+        """,
+        ids=[id for id, _ in subjects],
+    )
+    found = {id: (kind, event) for id, kind, event in rows}
+    new = []
+    for id, scope in subjects:
+        kind, event = found.get(id, ("audit", None))
+        lane: Lane = "platform" if kind in ("order", "audit") else "warnings" if event in WARNING_EVENTS else "funds"
+        channel = platform_channel(scope.agent_code) if lane == "platform" else ""
+        new.append(tasks.NewTask(id, kind, *scope, lane, channel, ROUTINE + LATE))
+    return new

@@ -1,0 +1,98 @@
+"""Everything that is known about one order or one notification, in the order in which it happened."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from tallyhook.operations import events
+from tallyhook.operations.events import MOST_EVENTS, Event
+from tallyhook_shared.database.statements import execute
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.messages.outbox import Announcement
+from tallyhook_shared.notifications.store import Notification, read_body, require_notification
+from tallyhook_shared.orders import store
+from tallyhook_shared.orders.model import Order, OrderName
+from tallyhook_shared.scope import Scope
+
+# What one transaction writes has one time. Within it, causes come before their effects.
+_WITHIN_A_COMMIT = ("saved", "action", "call", "delivery", "refusal", "outcome", "entry", "case", "message")
+
+
+class Timeline(NamedTuple):
+    order_no: str
+    order: Order | None  # None if it was never saved
+    original: Order | None  # of a reversal, whose money shows in the original's timeline
+    reversals: list[Order]
+    next_call_at: datetime | None
+    events: list[Event]
+    is_cut: bool  # of some kind of event, only the newest are shown
+
+
+class NotificationStory(NamedTuple):
+    notification: Notification
+    body: bytes | None  # unless pruned
+    events: list[Event]
+    is_cut: bool
+
+
+def order_timeline(connection: Connection, scope: Scope, order_no: str) -> Timeline:
+    """Raises Refused if nothing names this number in this environment."""
+    unknown = Refused("NOT_FOUND", f"there is no {scope.environment} order {order_no}, and no callback names it")
+    if not order_no.isprintable():
+        raise unknown
+    name = OrderName(scope.agent_code, order_no)
+    order = store.find(connection, name)
+    if order and order.environment != scope.environment:
+        raise Refused("NOT_FOUND", f"the order {order_no} is in the {order.environment} environment")
+    select = "SELECT id FROM tallyhook.notifications WHERE order_no = :order_no AND agent_code = :agent_code"
+    notification_ids = execute(connection, select, **name._asdict()).scalars().all()
+    found = events.deliveries(connection, notification_ids) + events.outcomes(connection, notification_ids)
+    for read in (events.refusals, events.messages, events.cases, events.actions):
+        found += read(connection, **name._asdict())
+    if order is None:
+        found = [event for event in found if event.environment == scope.environment]
+        if not found:
+            raise unknown
+        return Timeline(order_no, None, None, [], None, in_order(found), _is_cut(found))
+    found += [events.saved(order), *events.calls(connection, order), *events.entries(connection, order)]
+    due_at = execute(connection, "SELECT due_at FROM tallyhook.tasks WHERE subject = :id", id=order.id).scalar()
+    original = store.by_id(connection, [order.original_id])[order.original_id] if order.original_id else None
+    reversals = reversals_of(connection, order.id)
+    return Timeline(order_no, order, original, reversals, due_at, in_order(found), _is_cut(found))
+
+
+def notification_story(connection: Connection, scope: Scope, key: str) -> NotificationStory:
+    notification = find_notification(connection, scope, key)
+    found = events.deliveries(connection, [notification.id]) + events.outcomes(connection, [notification.id])
+    found += events.refusals(connection, **scope._asdict(), key=key)
+    cases = events.cases(connection, agent_code=scope.agent_code, notification_key=key)
+    for case_id in {event.case_id for event in cases}:
+        found += events.actions(connection, case_id=case_id)
+    event, _, warning_id = key.partition(":")
+    if event == "liquidation.warning":
+        message_id = Announcement(scope, "liquidation.warning", warning_id, {}).message_id
+        found += events.messages(connection, message_id=message_id)
+    found += cases
+    return NotificationStory(notification, read_body(connection, notification.id), in_order(found), _is_cut(found))
+
+
+def find_notification(connection: Connection, scope: Scope, key: str) -> Notification:
+    if not key.isprintable():
+        raise Refused("NOT_FOUND", "a key has no control characters")
+    return require_notification(connection, scope, key)
+
+
+def reversals_of(connection: Connection, order_id: int) -> list[Order]:
+    rows = execute(connection, f"{store.SELECT} WHERE original_id = :id ORDER BY created_at", id=order_id)
+    return [Order._make(row) for row in rows]
+
+
+def in_order(found: Iterable[Event]) -> list[Event]:
+    return sorted(found, key=lambda event: (event.at, _WITHIN_A_COMMIT.index(event.kind)))
+
+
+def _is_cut(found: Iterable[Event]) -> bool:
+    return any(count >= MOST_EVENTS for count in Counter(event.kind for event in found).values())
