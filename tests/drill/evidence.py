@@ -1,0 +1,50 @@
+"""What the outside parties saw. Nothing here is read from Tallyhook's database. Times are Unix seconds."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Delivery(NamedTuple):
+    key: str
+    body: bytes
+    at: float
+    status: int | None  # None when no answer came
+
+    @property
+    def acknowledged(self):
+        return self.status is not None and 200 <= self.status < 300
+
+
+class Saved(NamedTuple):
+    """A request that the API answered with 2xx."""
+
+    environment: str
+    fields: dict
+    asked_at: float
+    answered_at: float
+
+
+class Message(NamedTuple):
+    id: str
+    body: bytes
+    at: float
+
+
+class Struck(NamedTuple):
+    kind: str
+    target: str
+    began: float
+    ended: float
+
+
+@dataclass
+class Evidence:
+    deliveries: list[Delivery] = field(default_factory=list)
+    deposits: list[Saved] = field(default_factory=list)
+    orders: list[Saved] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
+    platform_orders: list[dict] = field(default_factory=list)
+    platform_accounts: list[dict] = field(default_factory=list)
+    faults: list[Struck] = field(default_factory=list)
+    lost_commits: int = 0
+    mishaps: list[str] = field(default_factory=list)  # seen while it ran, such as a process that died by itself

@@ -1,0 +1,63 @@
+import subprocess
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from tallyhook.local.postgres import Postgres
+from tallyhook.local.processes import HOST, wait_until
+from tallyhook_shared.database.migrate import migrate
+from tallyhook_shared.database.transactions import Database
+from tests.production.traffic import Traffic
+
+
+def ask(server, statement):
+    with psycopg.connect(server.url(), autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchone()[0] if cursor.description else None
+
+
+def reconfigure(server, setting):
+    ask(server, f"ALTER SYSTEM SET {setting}")
+    ask(server, "SELECT pg_reload_conf()")
+
+
+@pytest.fixture
+def primary(tmp_path):
+    """Its default is not to wait for a commit, so whatever survives does so because Tallyhook insisted."""
+    with Postgres(tmp_path / "primary", settings={"synchronous_commit": "off"}) as server:
+        with closing(Database(server.url())) as database:
+            migrate(database)
+        yield server
+
+
+@pytest.fixture
+def standby(primary, tmp_path):
+    server = Postgres(tmp_path / "standby")
+    options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+    subprocess.run([primary.bin / "pg_basebackup", "-d", primary.url(), "-D", server.data, *options], check=True)
+    with server:
+        reconfigure(primary, "synchronous_standby_names = '*'")
+        in_step = "SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'"
+        wait_until(lambda: ask(primary, in_step), "the standby to be synchronous")
+        yield server
+
+
+def test_a_failover_under_load_loses_nothing_acknowledged_and_needs_no_restart(primary, standby, new_site):
+    # The standby comes first, so that every connection has to pass over a server that cannot write.
+    hosts = f"{HOST}:{standby.port},{HOST}:{primary.port}"
+    site = new_site(database_url=f"postgresql://tallyhook@{hosts}/tallyhook?target_session_attrs=read-write")
+
+    with Traffic(site) as traffic:
+        traffic.wait_for_more(15)
+        # The primary dies with commits that the standby never got: those are the ones that could be lost.
+        reconfigure(standby, "primary_conninfo = ''")
+        ingress_waits = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE '%accept(%'"
+        alone = "SELECT count(*) = 0 FROM pg_stat_replication"
+        wait_until(lambda: ask(primary, alone) and ask(primary, ingress_waits), "a commit to wait for the standby")
+        primary.crash()
+        assert ask(standby, "SELECT pg_promote()")
+        traffic.wait_for_more(15)
+
+    assert traffic.broken_promises(standby.url()) == []
+    assert any(delivery.status == 503 for delivery in traffic.evidence.deliveries)

@@ -1,0 +1,152 @@
+"""The four processes, as processes, with servers that come late, go away and hang."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+
+import httpx
+import pytest
+
+from tallyhook.local.postgres import Postgres
+from tallyhook.local.processes import free_port, is_listening, wait_until
+from tallyhook.local.redis import Redis
+from tallyhook_shared.database.driver import SCHEMA_VERSION
+from tallyhook_shared.database.migrate import migrate
+from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.queue.wakeups import Wakeups
+from tests.drill.freezing import frozen
+from tests.harness import bodies
+
+DRAIN_SECONDS = {"ingress": 10, "api": 10, "worker": 25, "scheduler": 10}
+SERVERS = ("ingress", "api")
+
+
+class Fleet:
+    """Its Postgres and Redis are not started with it."""
+
+    def __init__(self, site, postgres, redis):
+        self.site, self.postgres, self.redis = site, postgres, redis
+        self.ports = {name: free_port() for name in SERVERS}
+        self.children = {
+            **{name: site.start(name, "--port", port) for name, port in self.ports.items()},
+            "worker": site.start("worker", "--concurrency", 2),
+            "scheduler": site.start("scheduler"),
+        }
+        site.ingress_url, site.api_url = (f"http://127.0.0.1:{self.ports[name]}" for name in SERVERS)
+        site.platform.callback_url = site.callback_url
+
+    def wait_until_listening(self):
+        for name, port in self.ports.items():
+            self.children[name].wait_until(partial(is_listening, port))
+
+    def wait_until_said(self, name, words):
+        child = self.children[name]
+        child.wait_until(lambda: words in child.log.read_text())
+
+    def probe(self, path):
+        return [self.site.http.get(f"http://127.0.0.1:{port}{path}") for port in self.ports.values()]
+
+    def statuses(self, path):
+        return [answer.status_code for answer in self.probe(path)]
+
+    def migrate(self):
+        with closing(Database(self.postgres.url())) as database:
+            migrate(database)
+
+    def wake_worker(self):
+        Wakeups(self.redis.url).top_up("funds", 1)
+
+    def prove_that_it_works(self, number):
+        """An order and a warning reach the backend. A Funding order's query waits on the scheduler, so it too works."""
+        site = self.site
+        wait_until(lambda: self.statuses("/readyz") == [200, 200], "both servers to be ready")
+        site.platform.create_order(f"order-{number}", "user-1", "FUNDING_TO_PARTNER", "25.5")
+        site.save(f"order-{number}", "FUNDING_TO_PARTNER")
+        site.sql("UPDATE tallyhook.tasks SET due_at = now() + interval '0.3 seconds' WHERE kind = 'order'")
+        assert site.send(bodies.warning(number)).status_code == 202
+
+        def arrived():
+            data = [message["data"] for message in site.backend.messages()]
+            return {f"order-{number}", str(number)} <= {
+                each.get("order_no") or each["notification_id"] for each in data
+            }
+
+        wait_until(arrived, "the order and the warning to reach the backend", timeout=60)
+
+    def overstayers(self):
+        """Sends each SIGTERM, and names those that are still there when their time is up."""
+        assert all(child.running for child in self.children.values())
+        began, late = time.monotonic(), []
+        for child in self.children.values():
+            child.ask_to_stop()
+        for name, bound in sorted(DRAIN_SECONDS.items(), key=lambda each: each[1]):
+            child = self.children[name]
+            wait_until(lambda: not child.running or time.monotonic() > began + bound, name)  # noqa: B023
+            if child.running:
+                late.append(name)
+        return late
+
+
+@pytest.fixture
+def fleet(new_site, tmp_path):
+    postgres, redis = Postgres(tmp_path / "postgres"), Redis(tmp_path / "redis")
+    site = new_site(database_url=postgres.url(), broker_url=redis.url)
+    site.callback(postgres.crash)
+    site.callback(redis.crash)
+    return Fleet(site, postgres, redis)
+
+
+def test_each_process_waits_for_its_servers_and_schema_outlasts_an_outage_and_exits_during_one(fleet):
+    fleet.wait_until_listening()
+    fleet.wait_until_said("scheduler", "waiting for the database")
+    fleet.wait_until_said("worker", "Cannot connect")
+    assert fleet.statuses("/healthz") == [200, 200]
+    assert fleet.statuses("/readyz") == [503, 503]
+    assert fleet.site.send(bodies.warning(1)).status_code == 503
+
+    fleet.redis.start()
+    fleet.postgres.start()
+    fleet.site.sql(f"""
+        CREATE SCHEMA tallyhook;
+        CREATE TABLE tallyhook.alembic_version AS SELECT '{SCHEMA_VERSION - 1:04}' AS version_num""")
+    too_old = f"the schema is at version {SCHEMA_VERSION - 1} and this release needs {SCHEMA_VERSION}"
+    wait_until(lambda: all(too_old in answer.text for answer in fleet.probe("/readyz")), "both to name the schema")
+    assert fleet.statuses("/readyz") == [503, 503]
+    assert fleet.site.send(bodies.warning(1)).status_code == 503
+    fleet.wake_worker()  # as the scheduler of the release before would
+    for name in fleet.children:
+        fleet.wait_until_said(name, too_old)
+
+    fleet.site.sql("DROP SCHEMA tallyhook CASCADE")
+    fleet.migrate()
+    fleet.prove_that_it_works(1)
+
+    fleet.postgres.crash()
+    fleet.redis.crash()
+    wait_until(lambda: fleet.statuses("/readyz") == [503, 503], "both to notice the outage")
+    fleet.redis.start()
+    fleet.postgres.start()
+    fleet.prove_that_it_works(2)
+
+    fleet.postgres.crash()
+    fleet.wake_worker()
+    assert fleet.overstayers() == []
+
+
+def test_each_process_exits_on_sigterm_while_it_waits_for_a_frozen_postgres(fleet):
+    site = fleet.site
+    fleet.redis.start()
+    fleet.postgres.start()
+    fleet.migrate()
+    fleet.wait_until_listening()
+    fleet.prove_that_it_works(1)
+
+    with ThreadPoolExecutor() as pool, frozen(fleet.postgres.child):
+        callback = pool.submit(site.send, bodies.warning(2))
+        fleet.wake_worker()
+        # Long enough for each of the four to have asked Postgres something.
+        with pytest.raises(httpx.TimeoutException):
+            site.api("GET", "/orders", timeout=1.2)
+        assert fleet.overstayers() == []
+    assert callback.result().status_code == 503
