@@ -1,5 +1,102 @@
-"""Commands."""
+"""`orders audit`."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Any
 
 import typer
 
+from tallyhook.cli.context import (
+    EnvironmentOption,
+    JsonOption,
+    MerchantOption,
+    load_settings,
+    open_database,
+    pick_scope,
+)
+from tallyhook.cli.output import print_json, print_table, progress, say
+from tallyhook.cli.times import parse_time
+from tallyhook_shared.audits.model import HARMLESS, Audit
+from tallyhook_shared.errors import Refused
+
+FUNDING_NOTE = "Funding orders that were never saved cannot be found this way: the platform does not list them."
+
+_STAGES = {"window": "Listing the window", "reversed": "Listing reversed orders", "confirm": "Querying the rest"}
+
 app = typer.Typer()
+
+
+@app.command()
+def audit(
+    since: Annotated[
+        datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="As in 2026-12-03T09:00, in UTC.")
+    ] = None,
+    until: Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="Now by default.")] = None,
+    days: Annotated[int | None, typer.Option(min=1, max=36500, help="In place of --since; 2 by default.")] = None,
+    environment: EnvironmentOption = None,
+    merchant: MerchantOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare the saved orders with the platform's, and book what was missed. Exits 1 on a difference."""
+    from tallyhook_shared.audits import store
+    from tallyhook_shared.logs import configure_logs
+    from tallyhook_shared.orders.calls import now
+    from tallyhook_workers.auditing import drive
+
+    if since and days:
+        raise Refused("INVALID_WINDOW", "give --since or --days, not both")
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, environment)
+    configure_logs("error")
+    with open_database(settings) as database, progress() as bar:
+        with database.transaction() as connection:
+            until = until or now(connection)
+            since = since or until - timedelta(days=days or 2)
+            if since >= until:
+                raise Refused("INVALID_WINDOW", f"--since must be before {_shown(until)}")
+            started = store.start(connection, scope, since, until)
+        line = bar.add_task(_STAGES["window"], total=None)
+
+        def show(audit: Audit) -> None:
+            doing = "Waiting for the platform" if audit.failures else _STAGES.get(audit.stage, "Comparing")
+            bar.update(line, description=doing, completed=audit.done, total=audit.total)
+
+        ended = drive(database, settings, started, show)
+        with database.transaction(long=True) as connection:
+            counts = store.count_findings(connection, ended)
+            findings = store.list_findings(connection, ended, 1000 if as_json else 50)
+            store.discard(connection, ended.id)
+    counts.pop("unconfirmed", None)
+    report = {
+        "environment": scope.environment,
+        "since": _shown(since),
+        "until": _shown(until),
+        "error": ended.error,
+        "compared": sum(counts.values()),
+        "differences": sum(count for finding, count in counts.items() if finding not in HARMLESS),
+        "counts": counts,
+        "findings": [finding._asdict() for finding in findings],
+        "note": FUNDING_NOTE,
+    }
+    (print_json if as_json else _print)(report)
+    if ended.error:
+        raise Refused("AUDIT_FAILED", f"the audit could not finish: {ended.error}. What it booked so far stands")
+    if report["differences"]:
+        raise typer.Exit(1)
+
+
+def _print(report: dict[str, Any]) -> None:
+    if findings := report["findings"]:
+        print_table(findings, ("order_no", "finding", "detail"))
+    if more := report["compared"] - report["counts"].get("agrees", 0) - len(findings):
+        say(f"And {more:,} more.")
+    window = f"from {report['since']} to {report['until']}, and reversed ones of any age"
+    say(f"Compared {report['compared']:,} {report['environment']} orders {window}.")
+    if report["differences"]:
+        say(f"Differences: {report['differences']:,}. See `tallyhook cases list`.")
+    elif not report["error"]:
+        say("No differences.")
+    say(FUNDING_NOTE)
+
+
+def _shown(moment: datetime) -> str:
+    return moment.isoformat(timespec="seconds")

@@ -1,5 +1,72 @@
-"""Commands."""
+"""`orders import`."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from io import TextIOWrapper
+from pathlib import Path
+from typing import Annotated, TextIO
 
 import typer
 
+from tallyhook.cli.context import JsonOption, MerchantOption, load_settings, open_database, pick_scope
+from tallyhook.cli.output import Operator, print_json, progress, say
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.scope import Environment
+
+LARGEST_FILE = 256 * 2**20
+
 app = typer.Typer()
+
+
+@app.command("import")
+def import_file(
+    file: Annotated[Path, typer.Argument(help="CSV with order_no, user_id, direction, amount and status.")],
+    environment: Annotated[Environment, typer.Option("--env", help="Where the file's orders were made.")],
+    operator: Operator,
+    merchant: MerchantOption = None,
+    encoding: Annotated[str, typer.Option(help="Such as cp1252, gb18030 or utf-16.")] = "utf-8",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and save nothing.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Take over orders from before Tallyhook, as you have booked them. All or nothing, and safe to run twice."""
+    from tallyhook_shared.cases.actions import Signature, record_action
+    from tallyhook_shared.imports.importing import import_orders
+    from tallyhook_shared.imports.sheet import Sheet
+
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, environment)
+    with _reading(file, encoding) as text, open_database(settings) as database:
+        sheet = Sheet(text)
+        with database.transaction(long=True) as connection:
+            result = import_orders(connection, settings, scope, sheet, dry_run=dry_run)
+            if result.imported and not dry_run:
+                by = Signature(operator, "orders from before Tallyhook")
+                record_action(connection, scope, by, "import", f"{result.imported} orders from {file.name}")
+    if as_json:
+        print_json({**result._asdict(), "dry_run": dry_run})
+        return
+    say(
+        f"{'Would import' if dry_run else 'Imported'} {result.imported:,} of {result.rows:,} rows into {environment}; "
+        f"{result.already_saved:,} already saved, {result.repeated:,} repeated in the file."
+    )
+
+
+@contextmanager
+def _reading(file: Path, encoding: str) -> Iterator[TextIO]:
+    with ExitStack() as stack:
+        try:
+            size = file.stat().st_size
+            if not file.is_file():
+                raise Refused("INVALID_FILE", f"{file} is not a regular file")
+            if size > LARGEST_FILE:
+                raise Refused(
+                    "TOO_LARGE", f"{file} is larger than the limit of 256 MiB: split it, and import each part"
+                )
+            raw = stack.enter_context(file.open("rb"))
+            bar = stack.enter_context(progress())
+            text = TextIOWrapper(bar.wrap_file(raw, size, description="Importing"), encoding)
+        except OSError as error:
+            raise Refused("INVALID_FILE", f"cannot read {file}: {error.strerror}") from None
+        except LookupError:
+            raise Refused("UNKNOWN_ENCODING", f"--encoding {encoding} is not a known text encoding") from None
+        yield text

@@ -17,16 +17,17 @@ from tallyhook_shared.queue.channels import Channel, Limits, platform_channel
 from tallyhook_shared.queue.tasks import Kind, Task
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.engine.work import Results
-from tallyhook_workers.lanes import orders
+from tallyhook_workers.lanes import audits, orders
 
 
 class Errand(Protocol):
     @property
-    def request(self) -> Request: ...
+    def request(self) -> Request | None:
+        """None for a step that needs only the database."""
 
 
 # For each kind of task, a module with `prepare` and `record`.
-_WORK: dict[Kind, Any] = {"order": orders}
+_WORK: dict[Kind, Any] = {"order": orders, "audit": audits}
 
 
 class PlatformLine:
@@ -35,7 +36,7 @@ class PlatformLine:
         self._settings = settings
         self._merchant = settings.by_agent_code[agent_code]
         self._limits = limits
-        self._client = PlatformClient(self._merchant, self._take_turn)
+        self._client = PlatformClient(self._merchant, self.take_turn)
 
     def prepare(self, connection: Connection, tasks: Sequence[Task]) -> Mapping[int, Errand]:
         errands: dict[int, Errand] = {}
@@ -44,24 +45,26 @@ class PlatformLine:
                 errands |= work.prepare(connection, own)
         return errands
 
-    async def call(self, job: Errand) -> Answer:
-        return await self._client.call(job.request)
+    async def call(self, job: Errand) -> Answer | None:
+        return await self._client.call(job.request) if job.request else None
 
-    def record(self, connection: Connection, replies: Sequence[tuple[Task, Errand, Answer]]) -> Results:
+    def record(self, connection: Connection, replies: Sequence[tuple[Task, Errand, Answer | None]]) -> Results:
         results: Results = {}
         for kind, work in _WORK.items():
             if own := [reply for reply in replies if reply[0].kind == kind]:
                 results |= work.record(connection, self._settings, own)
         return results
 
-    def review(self, connection: Connection, channel: Channel, replies: Sequence[Answer]) -> None:
+    def review(self, connection: Connection, channel: Channel, replies: Sequence[Answer | None]) -> None:
+        if not (answers := [answer for answer in replies if answer]):
+            return
         code = self._merchant.agent_code
-        last = {answer.outcome: answer for answer in replies}
+        last = {answer.outcome: answer for answer in answers}
         if last.keys() & {"answered", "not_found", "invalid"}:
             channel.note_success()
             close_causes(connection, [cause("platform_refused", code)], "the platform accepts calls again")
         else:
-            channel.note_failures(len(replies), replies[-1].summary)
+            channel.note_failures(len(answers), answers[-1].summary)
             if denied := last.get("denied"):
                 detail = f"The platform refuses this merchant's calls: {denied.summary}. Orders wait, and are retried."
                 open_cases(connection, self._settings, [NewCase(self._merchant.home, "platform_refused", code, detail)])
@@ -71,7 +74,8 @@ class PlatformLine:
     async def close(self) -> None:
         await self._client.close()
 
-    async def _take_turn(self) -> None:
+    async def take_turn(self) -> None:
+        """Wait until the merchant's cap allows one more call."""
         with self._database.transaction() as connection:
             channel = channels.lock(connection, platform_channel(self._merchant.agent_code))
             (delay,) = channel.reserve(self._limits, 1)

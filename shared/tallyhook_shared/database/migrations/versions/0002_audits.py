@@ -1,4 +1,4 @@
-"""Audits and their progress."""
+"""Imports, audits and restores."""
 
 from tallyhook_shared.database.migrate import run_script_beside
 

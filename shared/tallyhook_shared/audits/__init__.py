@@ -1,0 +1,1 @@
+"""Comparing the saved orders with the platform's."""

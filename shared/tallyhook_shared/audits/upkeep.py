@@ -1,0 +1,73 @@
+"""The scheduler's part: starting the daily audits, and clearing up after all of them."""
+
+from datetime import timedelta
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.audits import store
+from tallyhook_shared.audits.findings import close_resolved
+from tallyhook_shared.audits.model import Audit
+from tallyhook_shared.database.statements import execute
+from tallyhook_shared.orders.calls import now
+from tallyhook_shared.queue.upkeep import chore_ages
+from tallyhook_shared.scope import Scope
+from tallyhook_shared.settings.model import Settings
+
+DAILY = "daily audit"
+
+_DAY = timedelta(days=1)
+_DELETED_AT_ONCE = 10_000
+# A command has an hour to read the result of an audit that the workers finished for it.
+_OVER = """
+    SELECT id FROM tallyhook.audits
+    WHERE updated_at < now() - interval '1 hour' AND NOT EXISTS (SELECT FROM tallyhook.tasks WHERE subject = id)
+"""
+
+
+def start_daily_audits(connection: Connection, settings: Settings) -> bool:
+    """Windows overlap by a day, and one that was missed or not finished is made up for."""
+    if DAILY not in chore_ages(connection):
+        return False  # a new installation has a day to import its orders
+    until = now(connection)
+    for scope in settings.scopes:
+        since = until - 2 * _DAY
+        if last := _last_daily(connection, scope):
+            if store.is_queued(connection, last.id):
+                continue
+            since = min(since, last.until - _DAY if last.stage == "done" else last.since)
+        store.start(connection, scope, since, until, daily=True)
+    return False
+
+
+def tidy_audits(connection: Connection, settings: Settings) -> bool:
+    """Of the audits that are over, only the last daily one's window is kept. Cases outlive their audit."""
+    deleted = execute(
+        connection,
+        f"""
+        DELETE FROM tallyhook.audit_rows WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM tallyhook.audit_rows WHERE audit_id = ANY (ARRAY({_OVER})) LIMIT :limit))
+        """,
+        limit=_DELETED_AT_ONCE,
+    )
+    if deleted.rowcount == _DELETED_AT_ONCE:
+        return True
+    execute(
+        connection,
+        f"""
+        DELETE FROM tallyhook.audits WHERE id IN ({_OVER})
+          AND id NOT IN (SELECT max(id) FROM tallyhook.audits WHERE daily GROUP BY agent_code, environment)
+        """,
+    )
+    return close_resolved(connection)
+
+
+def _last_daily(connection: Connection, scope: Scope) -> Audit | None:
+    row = execute(
+        connection,
+        f"""
+        SELECT {store.COLUMNS} FROM tallyhook.audits
+        WHERE daily AND agent_code = :agent_code AND environment = :environment ORDER BY id DESC LIMIT 1
+        """,
+        **scope._asdict(),
+    ).first()
+    return Audit._make(row) if row else None

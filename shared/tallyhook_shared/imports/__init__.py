@@ -1,0 +1,1 @@
+"""Orders from the days before Tallyhook."""

@@ -1,0 +1,65 @@
+"""An import: one transaction, which saves every order of a file or none."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.amounts import ZERO
+from tallyhook_shared.audits.findings import close_resolved
+from tallyhook_shared.cases.model import NewCase
+from tallyhook_shared.cases.store import open_cases
+from tallyhook_shared.imports import staging
+from tallyhook_shared.imports.problems import Problems
+from tallyhook_shared.imports.rows import read_rows
+from tallyhook_shared.imports.sheet import Sheet
+from tallyhook_shared.ledger.posting import post
+from tallyhook_shared.notifications.store import requeue_unapplied
+from tallyhook_shared.orders.books import entry_for
+from tallyhook_shared.orders.follow_up import first_task
+from tallyhook_shared.orders.model import Order
+from tallyhook_shared.orders.rules import Position, position
+from tallyhook_shared.queue import tasks
+from tallyhook_shared.scope import Scope
+from tallyhook_shared.settings.model import Settings
+
+
+class Imported(NamedTuple):
+    rows: int
+    imported: int
+    already_saved: int
+    repeated: int  # within the file
+
+
+def import_orders(connection: Connection, settings: Settings, scope: Scope, sheet: Sheet, *, dry_run: bool) -> Imported:
+    """Raises Refused, and then the transaction must roll back. A dry run locks and writes nothing that others see."""
+    problems = Problems()
+    rows = staging.stage(connection, scope, read_rows(sheet, scope.environment, problems))
+    repeated = staging.drop_repeats(connection, problems)
+    new = rows - repeated - staging.compare_with_saved(connection, scope, problems)
+    problems.refuse_if_any()
+    if new and not dry_run:
+        expected, new = new, staging.insert_new(connection, scope)
+        if new < expected:  # a number was saved by someone else meanwhile
+            staging.compare_with_saved(connection, scope, problems)
+            problems.refuse_if_any()
+        _put_to_work(connection, settings, scope)
+    return Imported(rows, new, rows - repeated - new, repeated)
+
+
+def _put_to_work(connection: Connection, settings: Settings, scope: Scope) -> None:
+    """Whatever locks a row that booking needs comes last, so that the lock is held for the least time."""
+    for orders in staging.undecided_orders(connection):
+        tasks.add(connection, [first_task(order) for order in orders])
+        open_cases(connection, settings, [_dead_case(order) for order in orders if order.status == "DEAD"])
+    for numbers in staging.awaited_numbers(connection, scope.agent_code):
+        requeue_unapplied(connection, scope.agent_code, numbers)
+    for orders in staging.undecided_orders(connection):
+        # The merchant has already taken the amount from the available balance. Only the hold is new.
+        holds = [(order, Position(ZERO, held)) for order in orders if (held := position(order).held)]
+        post(connection, [entry_for(order, hold)._replace(kind="import") for order, hold in holds])
+    close_resolved(connection)  # if there are many, the scheduler closes the rest
+
+
+def _dead_case(order: Order) -> NewCase:
+    detail = "It was imported as DEAD: the platform could not learn the outcome. Any hold stays, and it is queried."
+    return NewCase(order.scope, "dead_order", order.id, detail, (), order.order_no, subject=order.id, announced=False)

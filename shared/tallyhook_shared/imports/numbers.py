@@ -1,0 +1,57 @@
+"""Amounts as spreadsheets write them. One that can be read in two ways is refused, never guessed."""
+
+import re
+from decimal import Decimal
+
+from tallyhook_shared.amounts import parse_amount
+from tallyhook_shared.imports.problems import Problems, quoted
+
+_EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_NUMBER = re.compile(
+    r"""\+? (?P<whole> [0-9]* | [1-9][0-9]{0,2} (?P<group>[.,'\u2019\s]) (?:[0-9]{2,3}(?P=group))* [0-9]{3} )
+        (?: (?P<mark>[.,]) (?P<fraction>[0-9]+) )?""",
+    re.VERBOSE,
+)
+_EXPONENT = re.compile(r"[0-9]+([.,][0-9]+)?E[-+]?[0-9]+", re.IGNORECASE)
+
+
+class Amounts:
+    """The amounts of one file. Whether `1.234` is safe to read depends on how the others are written."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._marks = {"."} if delimiter == "," else set()
+        self._doubtful = Problems()
+
+    def read(self, row: int, text: str) -> Decimal:
+        """Raises ValueError."""
+        if _EITHER_WAY.fullmatch(text):
+            whole = re.sub("[.,]", "", text)
+            cause = f"is ambiguous: it could be {whole} or {text.replace(',', '.')}. Write {whole} or {text}0"
+            if "," in text:
+                raise ValueError(cause)
+            self._doubtful.add(row, f"amount {quoted(text)} {cause}")
+            return Decimal(text)
+        number = _NUMBER.fullmatch(text)
+        if not number or not (number["whole"] or number["mark"]) or (number["group"] or "none") == number["mark"]:
+            raise ValueError(_why_unreadable(text))
+        if number["mark"]:
+            self._marks.add(number["mark"])
+        elif number["group"] == ".":
+            self._marks.add(",")
+        digits = re.sub("[^0-9]", "", number["whole"]) or "0"
+        try:
+            return parse_amount(f"{digits}.{number['fraction']}" if number["mark"] else digits)
+        except ValueError:
+            raise ValueError("has more than 20 digits or 18 decimals") from None
+
+    def doubts(self) -> Problems:
+        """Ask after the last row."""
+        return Problems() if self._marks == {"."} else self._doubtful
+
+
+def _why_unreadable(text: str) -> str:
+    if _EXPONENT.fullmatch(text):
+        return "is in scientific notation, which may have lost digits. Export it with all its decimals"
+    if text.startswith(("-", "\u2212", "(")) or text.endswith("-"):
+        return "is negative. The direction says which way the money went"
+    return "is not a plain number, such as 1234.5"

@@ -1,0 +1,108 @@
+"""From the cells of a row to an order. Nothing here touches the database."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, get_args
+
+from tallyhook_shared.imports.numbers import Amounts
+from tallyhook_shared.imports.problems import Problems, quoted
+from tallyhook_shared.imports.sheet import Sheet
+from tallyhook_shared.orders.model import CONTRACT_DIRECTIONS, TRANSFER_ALL_DIRECTIONS, Direction, Status
+from tallyhook_shared.scope import Environment
+from tallyhook_shared.text import NAME_LIMIT, is_name
+
+T = TypeVar("T")
+
+_DIRECTIONS = {name: name for name in get_args(Direction)}
+_STATUSES = {name: name for name in get_args(Status)} | {"PROCESSING": "PENDING"}
+_FLAGS = {"TRUE": True, "FALSE": False, "YES": True, "NO": False, "1": True, "0": False}
+# The point or the plus is required, because 12e4 is also a plausible hexadecimal id.
+_ROUNDED_ID = re.compile(r"[0-9]([.,][0-9]+E\+?|E\+)[0-9]+", re.IGNORECASE)
+_CURRENCY = re.compile(r"[A-Z0-9]{2,16}")
+
+
+class Row(NamedTuple):
+    row: int
+    order_no: str
+    user_id: str
+    direction: Direction
+    status: Status
+    currency: str
+    amount: Decimal | None
+    transfer_all: bool
+
+
+def read_rows(sheet: Sheet, environment: Environment, problems: Problems) -> Iterator[Row]:
+    """The good rows. Every mistake in the others goes to `problems`."""
+    amounts = Amounts(sheet.delimiter)
+    readers: dict[str, Callable[[str], Any]] = {
+        "order_no": _id,
+        "user_id": _id,
+        "direction": partial(_choice, _DIRECTIONS),
+        "status": partial(_choice, _STATUSES),
+        "currency": _currency,
+        "transfer_all": lambda text: _choice(_FLAGS, text or "FALSE"),
+    }
+    for number, cells in sheet.rows(problems):
+        known, fields = problems.count, {}
+        readers["amount"] = partial(_amount, amounts, number)
+        for name, read in readers.items():
+            text = cells.get(name, "")
+            try:
+                fields[name] = read(text)
+            except ValueError as error:
+                problems.add(number, f"{name} {quoted(text)} {error}" if text else f"{name} is empty")
+        if (named := cells.get("environment")) and named.lower() != environment:
+            problems.add(number, f"environment {quoted(named)} is not {environment}, which --env names")
+        if problems.count == known:
+            row = Row(number, **fields)
+            if cause := _why_impossible(row):
+                problems.add(number, cause)
+            elif row.transfer_all and row.status not in ("SUCCESS", "REVERSED"):
+                yield row._replace(amount=None)  # only the platform can say what it moves
+            else:
+                yield row
+    problems.include(amounts.doubts())
+
+
+def _id(text: str) -> str:
+    if not is_name(text):
+        raise ValueError(f"must be at most {NAME_LIMIT} printable characters")
+    if _ROUNDED_ID.fullmatch(text):
+        raise ValueError("was turned into scientific notation by a spreadsheet and has lost digits. Export it as text")
+    return text
+
+
+def _choice(choices: Mapping[str, T], text: str) -> T:
+    try:
+        return choices["_".join(text.upper().split())]
+    except KeyError:
+        raise ValueError(f"must be one of {', '.join(choices)}") from None
+
+
+def _currency(text: str) -> str:
+    if not _CURRENCY.fullmatch(code := text.upper() or "USDT"):
+        raise ValueError("must be 2 to 16 letters or digits, such as USDT")
+    return code
+
+
+def _amount(amounts: Amounts, row: int, text: str) -> Decimal | None:
+    return amounts.read(row, text) if text else None
+
+
+def _why_impossible(row: Row) -> str | None:
+    if row.transfer_all:
+        if row.direction not in TRANSFER_ALL_DIRECTIONS:
+            return f"transfer_all is only for {', '.join(TRANSFER_ALL_DIRECTIONS)}, not {row.direction}"
+        if row.amount is None and row.status in ("SUCCESS", "REVERSED"):
+            return f"amount is empty, but a transfer-all that is {row.status} has moved a known amount"
+    elif not row.amount:
+        return f"amount is {'empty' if row.amount is None else '0'}, which only an order with transfer_all can have"
+    if row.direction not in CONTRACT_DIRECTIONS:
+        if row.currency != "USDT":
+            return f"currency {quoted(row.currency)} must be USDT for a Funding order"
+        if row.status == "REVERSED":
+            return 'status "REVERSED" cannot be right: the platform does not reverse Funding orders'
+    return None

@@ -1,0 +1,106 @@
+"""Finding the table in a CSV file as people and spreadsheets save it."""
+
+import csv
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import TextIO
+
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.imports.problems import Problems
+
+REQUIRED = ("order_no", "user_id", "direction", "amount", "status")
+OPTIONAL = ("currency", "transfer_all", "environment")
+LONGEST_LINE = 65_536
+HEADER_WITHIN = 100
+
+_BY_LETTERS = {name.replace("_", ""): name for name in REQUIRED + OPTIONAL}
+
+
+class Sheet:
+    """Reads up to the header when it is made. Rows are numbered as a spreadsheet numbers them."""
+
+    def __init__(self, text: TextIO) -> None:
+        self._lines = _lines(text)
+        self._header_row, self.delimiter, self._header = _find_header(self._lines)
+        self._names = [_column(cell) for cell in self._header]
+        self._columns = {name: index for index, name in enumerate(self._names) if name}
+        if twice := [name for name in self._columns if self._names.count(name) > 1]:
+            raise _unreadable(f"row {self._header_row}: the header has the column {twice[0]} twice")
+
+    def rows(self, problems: Problems) -> Iterator[tuple[int, dict[str, str]]]:
+        """The known columns of each row that holds something, without outer spaces."""
+        row = self._header_row
+        reader = csv.reader(self._lines, delimiter=self.delimiter, skipinitialspace=True)
+        try:
+            for row, untrimmed in enumerate(reader, self._header_row + 1):
+                cells = [cell.strip() for cell in untrimmed]
+                if not any(cells) or self._repeats_header(cells):
+                    continue
+                if cause := self._misshapen(cells):
+                    problems.add(row, cause)
+                    continue
+                cells += [""] * (len(self._header) - len(cells))
+                yield row, {name: cells[index] for name, index in self._columns.items()}
+        except csv.Error:
+            problems.add(row + 1, "a quote opens here and is never closed")
+
+    def _repeats_header(self, cells: list[str]) -> bool:
+        """As where two exports were joined."""
+        return all(index < len(cells) and _column(cells[index]) == name for name, index in self._columns.items())
+
+    def _misshapen(self, cells: list[str]) -> str | None:
+        width, after = len(self._header), self._columns["amount"] + 1
+        digits_follow = self.delimiter == "," and after < len(cells) and cells[after].replace(".", "", 1).isdigit()
+        if digits_follow and (len(cells) > width or not self._header[after].strip()):
+            return f'amount "{cells[after - 1]},{cells[after]}" is split by its comma: put it in quotes'
+        if any(cells[width:]):
+            return f"it has {len(cells)} cells, and the header has {width}"
+        # A quote that is left open in a column which is not read would swallow the orders below it in silence.
+        further_lines = (line for cell in cells if "\n" in cell for line in cell.split("\n")[1:])
+        if any(line.count(self.delimiter) >= len(REQUIRED) - 1 for line in further_lines):
+            return "a quote opens here and takes in the rows below it"
+        return None
+
+
+def _lines(text: TextIO) -> Iterator[str]:
+    number = 0
+    try:
+        for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 1), ""), 1):
+            if len(line) > LONGEST_LINE:
+                raise _unreadable(f"line {number} is longer than {LONGEST_LINE:,} characters")
+            yield line
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            number += error.object[: error.start].count(b"\n")  # the decoder reads ahead
+        raise _unreadable(
+            f"line {number + 1} is not {text.encoding} text. Save the file as CSV in UTF-8, or name its encoding, "
+            "as in --encoding cp1252, --encoding gb18030 or --encoding utf-16"
+        ) from None
+
+
+def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
+    nearest, missing = 0, list(REQUIRED)
+    for row, line in zip(range(1, HEADER_WITHIN + 1), lines, strict=False):
+        for delimiter in ",;\t":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            names = set(map(_column, cells))
+            lacks = [name for name in REQUIRED if name not in names]
+            if not lacks:
+                return row, delimiter, cells
+            if len(lacks) < len(missing):
+                nearest, missing = row, lacks
+    if nearest:
+        raise _unreadable(f"row {nearest}: the header has no column {', '.join(missing)}")
+    raise _unreadable(
+        f"the first {HEADER_WITHIN} rows have no header with the columns {', '.join(REQUIRED)}, "
+        "separated by commas, semicolons or tabs"
+    )
+
+
+def _column(cell: str) -> str | None:
+    return _BY_LETTERS.get(re.sub(r'[\s_.\-"\ufeff]', "", cell).lower())
+
+
+def _unreadable(cause: str) -> Refused:
+    return Refused("INVALID_FILE", f"nothing was imported: {cause}")

@@ -1,0 +1,67 @@
+"""Driving one audit from a command. Workers may take any of its steps; without them, this takes them all."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from sqlalchemy import Connection
+
+from tallyhook_shared.audits import store
+from tallyhook_shared.audits.model import Audit
+from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.queue.channels import platform_channel
+from tallyhook_shared.queue.tasks import Task
+from tallyhook_shared.settings.model import Settings
+from tallyhook_workers.engine.claims import Claims
+from tallyhook_workers.lanes.platform import PlatformLine
+from tallyhook_workers.parties import parties
+
+_LOOK_AGAIN_SECONDS = 0.1
+
+
+class _OwnClaims(Claims):
+    def claim_audit(self, connection: Connection, id: int) -> list[Task]:
+        return store.claim(connection, self._lease, id)
+
+
+def drive(database: Database, settings: Settings, audit: Audit, show: Callable[[Audit], None]) -> Audit:
+    """Returns the audit once it has ended.
+
+    It takes its turns under the merchant's cap, but no seat on the channel: that would keep workers from sending.
+    """
+    limits = parties(settings)[platform_channel(audit.agent_code)].limits
+    line = PlatformLine(database, settings, audit.agent_code, limits)
+    with asyncio.Runner() as runner:
+        try:
+            while not audit.has_ended:
+                claims = _OwnClaims(database, settings, "platform")
+                with database.transaction() as connection:
+                    claimed = claims.claim_audit(connection, audit.id)
+                if claimed:
+                    _step(runner, line, claims, claimed)
+                else:
+                    time.sleep(_LOOK_AGAIN_SECONDS)
+                audit = _read_again(database, audit)
+                show(audit)
+        finally:
+            runner.run(line.close())
+    return audit
+
+
+def _step(runner: asyncio.Runner, line: PlatformLine, claims: Claims, claimed: list[Task]) -> None:
+    if not (prepared := claims.attempt(claims.without_killers(claimed), line.prepare)):
+        return
+    (step,) = prepared[0].values()
+    if step.request:
+        runner.run(line.take_turn())
+    answer = runner.run(line.call(step))
+    claims.settle(claimed, lambda connection, held: line.record(connection, [(held[0], step, answer)]))
+
+
+def _read_again(database: Database, audit: Audit) -> Audit:
+    with database.transaction() as connection:
+        queued = store.is_queued(connection, audit.id)  # first, since an audit ends and leaves the queue at once
+        audit = store.find(connection, audit.id) or audit
+    if queued or audit.has_ended:
+        return audit
+    return audit.at("failed")._replace(error="a step failed on every attempt, and has a task_failed case")
