@@ -1,5 +1,208 @@
-"""Commands."""
+"""Commands for what a person must look at."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-app = typer.Typer()
+from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption
+from tallyhook.cli.operating import (
+    AmountOption,
+    Desk,
+    StatusOption,
+    confirm,
+    event_view,
+    open_desk,
+    print_events,
+    retry_in_batches,
+)
+from tallyhook.cli.output import (
+    Cursor,
+    Limit,
+    Operator,
+    Reason,
+    Yes,
+    print_fields,
+    print_json,
+    print_page,
+    print_table,
+    say,
+)
+from tallyhook_shared.cases.model import CaseKind
+
+if TYPE_CHECKING:
+    from tallyhook.operations.cases import Action
+    from tallyhook.operations.orders import Verdict
+
+app = typer.Typer(help="What a person must look at.")
+
+CaseId = Annotated[int, typer.Argument(metavar="ID")]
+Revision = Annotated[
+    str | None, typer.Option(help="From `cases show`. If the case has changed since, nothing is done.")
+]
+
+
+@app.command("list")
+def list_(
+    state: Annotated[Literal["open", "closed", "all"], typer.Option()] = "open",
+    kind: Annotated[CaseKind | None, typer.Option(metavar="KIND", help="Only this kind, such as dead_order.")] = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    merchant: MerchantOption = None,
+    environment: EnvironmentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List cases, newest first."""
+    from tallyhook_shared.cases.store import list_cases
+    from tallyhook_shared.database.pages import Window
+
+    with open_desk(merchant, environment) as desk, desk.database.transaction() as connection:
+        page = list_cases(connection, desk.scope, Window(limit, cursor), state, kind)
+    columns = ("id", "kind", "order_no", "opened_at", "detail" if state == "open" else "resolution")
+    items = [case.view() for case in page.items]
+    print_page(items, page.next_cursor, columns, title=f"Cases of {desk.where}", as_json=as_json)
+
+
+@app.command()
+def show(
+    id: CaseId, merchant: MerchantOption = None, environment: EnvironmentOption = None, as_json: JsonOption = False
+) -> None:
+    """Show a case: what differs, the evidence, and the actions that fit."""
+    from tallyhook.operations.cases import read_case
+
+    with open_desk(merchant, environment) as desk, desk.database.transaction() as connection:
+        file = read_case(connection, desk.settings, desk.scope, id)
+    view = file.case.view() | desk.scope._asdict()
+    view |= {"order_status": file.order and file.order.status, "note": file.note, "revision": file.revision}
+    if as_json:
+        evidence = [event_view(event) for event in file.evidence]
+        print_json(view | {"actions": file.actions, "settle_as": file.settle_as, "evidence": evidence})
+        return
+    view |= {"differences": None, "actions": ", ".join(file.actions), "settle_as": ", ".join(file.settle_as)}
+    print_fields({name: value for name, value in view.items() if value})
+    if file.case.differences:
+        print_table(file.case.differences, ("field", "saved", "reported"))
+    print_events(file.evidence, desk.scope)
+
+
+@app.command()
+def query(
+    id: CaseId,
+    reason: Reason,
+    operator: Operator,
+    revision: Revision = None,
+    merchant: MerchantOption = None,
+    environment: EnvironmentOption = None,
+) -> None:
+    """Ask the platform about the case's order now."""
+    with open_desk(merchant, environment) as desk:
+        _act(desk, id, "query", operator, reason, revision, yes=True)
+
+
+@app.command()
+def retry(
+    reason: Reason,
+    operator: Operator,
+    id: Annotated[int | None, typer.Argument(metavar="[ID]")] = None,
+    kind: Annotated[
+        Literal["task_failed", "unknown_event", "invalid_payload"] | None,
+        typer.Option(help="Retry all open cases of this kind."),
+    ] = None,
+    revision: Revision = None,
+    yes: Yes = False,
+    merchant: MerchantOption = None,
+    environment: EnvironmentOption = None,
+) -> None:
+    """Queue again what a case is about, or what all cases of a kind are about."""
+    from tallyhook.operations.retrying import count_retryable_cases, retry_cases
+    from tallyhook_shared.cases.actions import Signature
+
+    if (id is None) == (kind is None) or (kind and revision):
+        raise typer.BadParameter("give either a case's id, with its --revision if you like, or --kind")
+    with open_desk(merchant, environment) as desk:
+        if kind:
+            by = Signature(operator, reason)
+            with desk.database.transaction() as connection:
+                found = count_retryable_cases(connection, desk.scope, kind)
+            retry_in_batches(
+                desk,
+                f"{kind} cases",
+                found,
+                yes,
+                lambda connection, up_to: retry_cases(connection, desk.settings, desk.scope, by, up_to, kind),
+            )
+        elif id is not None:
+            _act(desk, id, "retry", operator, reason, revision, yes=yes)
+
+
+@app.command()
+def admit(
+    id: CaseId,
+    reason: Reason,
+    operator: Operator,
+    revision: Revision = None,
+    yes: Yes = False,
+    merchant: MerchantOption = None,
+    environment: EnvironmentOption = None,
+) -> None:
+    """Accept a callback that was refused for its timestamp or its environment."""
+    with open_desk(merchant, environment) as desk:
+        _act(desk, id, "admit", operator, reason, revision, yes=yes)
+
+
+@app.command()
+def settle(
+    id: CaseId,
+    status: StatusOption,
+    reason: Reason,
+    operator: Operator,
+    amount: AmountOption = None,
+    revision: Revision = None,
+    yes: Yes = False,
+    merchant: MerchantOption = None,
+    environment: EnvironmentOption = None,
+) -> None:
+    """Set the status of the case's order by decision, and close the case."""
+    from tallyhook.operations.orders import read_verdict
+
+    with open_desk(merchant, environment) as desk:
+        _act(desk, id, "settle", operator, reason, revision, yes=yes, verdict=read_verdict(status, amount))
+
+
+@app.command()
+def dismiss(
+    id: CaseId,
+    reason: Reason,
+    operator: Operator,
+    revision: Revision = None,
+    merchant: MerchantOption = None,
+    environment: EnvironmentOption = None,
+) -> None:
+    """Close a case without moving money. It stays shut while its cause lasts."""
+    with open_desk(merchant, environment) as desk:
+        _act(desk, id, "dismiss", operator, reason, revision, yes=True)
+
+
+def _act(
+    desk: Desk,
+    id: int,
+    action: "Action",
+    operator: str,
+    reason: str,
+    revision: str | None,
+    *,
+    yes: bool,
+    verdict: "Verdict | None" = None,
+) -> None:
+    from tallyhook.operations.cases import act, preview_action
+    from tallyhook.operations.previews import require_revision
+    from tallyhook_shared.cases.actions import Signature
+
+    with desk.database.transaction() as connection:
+        preview = preview_action(connection, desk.settings, desk.scope, id, action, verdict)
+    if revision is not None:
+        require_revision(revision, preview.revision)
+    confirm(desk, preview, yes)
+    by = Signature(operator, reason)
+    with desk.database.transaction() as connection:
+        done = act(connection, desk.settings, desk.scope, id, action, by, preview.revision, verdict)
+    say(done)

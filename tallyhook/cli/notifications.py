@@ -1,5 +1,86 @@
-"""Commands."""
+"""Commands for what the platform sent."""
+
+from typing import Annotated, Literal
 
 import typer
 
-app = typer.Typer()
+from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption
+from tallyhook.cli.operating import base64, check_name, confirm, event_view, open_desk, print_events, retry_in_batches
+from tallyhook.cli.output import Cursor, Limit, Operator, Reason, Yes, print_fields, print_json, print_page, say
+
+app = typer.Typer(help="The callbacks that were received.")
+
+
+@app.command("list")
+def list_(
+    state: Annotated[Literal["pending", "processed", "parked", "failed"] | None, typer.Option()] = None,
+    order_no: Annotated[str | None, typer.Option("--order", callback=check_name, help="Only about this order.")] = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    merchant: MerchantOption = None,
+    environment: EnvironmentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List notifications, newest first."""
+    from tallyhook_shared.database.pages import Window
+    from tallyhook_shared.notifications.store import list_notifications
+
+    with open_desk(merchant, environment) as desk, desk.database.transaction() as connection:
+        page = list_notifications(connection, desk.scope, Window(limit, cursor), state, order_no)
+    items, columns = [each.view() for each in page.items], ("key", "event", "order_no", "state", "note", "received_at")
+    print_page(items, page.next_cursor, columns, title=f"Notifications of {desk.where}", as_json=as_json)
+
+
+@app.command()
+def show(
+    key: str, merchant: MerchantOption = None, environment: EnvironmentOption = None, as_json: JsonOption = False
+) -> None:
+    """Show a notification with its exact body, its deliveries and what became of it."""
+    from tallyhook.operations.timeline import notification_story
+
+    with open_desk(merchant, environment) as desk, desk.database.transaction() as connection:
+        story = notification_story(connection, desk.scope, key)
+    view = desk.scope._asdict() | story.notification.view()
+    if as_json:
+        events = [event_view(event) for event in story.events]
+        print_json(view | {"body_base64": base64(story.body), "events": events, "is_cut": story.is_cut})
+        return
+    print_fields(view)
+    print_events(story.events, desk.scope, is_cut=story.is_cut)
+
+
+@app.command()
+def retry(
+    reason: Reason,
+    operator: Operator,
+    key: Annotated[str | None, typer.Argument()] = None,
+    state: Annotated[Literal["parked", "failed"] | None, typer.Option(help="Retry all in this state.")] = None,
+    yes: Yes = False,
+    merchant: MerchantOption = None,
+    environment: EnvironmentOption = None,
+) -> None:
+    """Have a parked or failed notification looked at again, or all of them."""
+    from tallyhook.operations import retrying
+    from tallyhook_shared.cases.actions import Signature
+
+    if (key is None) == (state is None):
+        raise typer.BadParameter("give either a key or --state")
+    by = Signature(operator, reason)
+    with open_desk(merchant, environment) as desk:
+        if state:
+            with desk.database.transaction() as connection:
+                found = retrying.count_retryable_notifications(connection, desk.scope, state)
+            retry_in_batches(
+                desk,
+                f"{state} notifications",
+                found,
+                yes,
+                lambda connection, up_to: retrying.retry_notifications(connection, desk.scope, by, up_to, state),
+            )
+        elif key is not None:
+            with desk.database.transaction() as connection:
+                preview = retrying.preview_notification_retry(connection, desk.scope, key)
+            confirm(desk, preview, yes)
+            with desk.database.transaction() as connection:
+                done = retrying.retry_notification(connection, desk.scope, key, by)
+            say(done)

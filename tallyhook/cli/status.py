@@ -1,5 +1,91 @@
-"""Commands."""
+"""`status` and `search`, which look at every merchant and environment unless told otherwise."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tallyhook.cli.context import JsonOption, load_settings, open_database, pick_merchant
+from tallyhook.cli.operating import plain
+from tallyhook.cli.output import print_fields, print_json, print_page, print_table, say
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.scope import Environment, Scope
+from tallyhook_shared.settings.model import Settings
+
+if TYPE_CHECKING:
+    from tallyhook.operations.overview import Overview
+
 app = typer.Typer()
+
+OneMerchant = Annotated[str | None, typer.Option("--merchant", metavar="LABEL", help="Only this merchant.")]
+OneEnvironment = Annotated[Environment | None, typer.Option("--env", help="Only this environment.")]
+
+
+@app.command()
+def status(merchant: OneMerchant = None, environment: OneEnvironment = None, as_json: JsonOption = False) -> None:
+    """Show each lane's backlog, the open cases and the money on hold."""
+    from tallyhook.operations.overview import overview
+
+    settings = load_settings()
+    scopes = _scopes(settings, merchant, environment)
+    with open_database(settings) as database, database.transaction() as connection:
+        found = {scope: overview(connection, scope) for scope in scopes}
+    if as_json:
+        print_json({"items": [{"merchant": scopes[scope], **plain(scope), **plain(found[scope])} for scope in scopes]})
+        return
+    for scope, label in scopes.items():
+        _print_overview(f"{label}, {scope.environment.upper()}", found[scope])
+
+
+@app.command()
+def search(
+    text: Annotated[str, typer.Argument(help="A whole value, not a part of one.")],
+    merchant: OneMerchant = None,
+    environment: OneEnvironment = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find an order number, a platform order id, a user or a notification key."""
+    from tallyhook.operations.search import search
+
+    settings = load_settings()
+    scopes = _scopes(settings, merchant, environment)
+    with open_database(settings) as database, database.transaction() as connection:
+        hits = [
+            {"merchant": scopes[scope], **plain(hit)} for scope in scopes for hit in search(connection, scope, text)
+        ]
+    print_page(hits, None, ("merchant", "environment", "kind", "name", "summary"), title="Found", as_json=as_json)
+
+
+def _scopes(settings: Settings, label: str | None, environment: Environment | None) -> dict[Scope, str]:
+    merchants = settings.merchants.items() if label is None else [pick_merchant(settings, label)]
+    scopes = {
+        Scope(merchant.agent_code, each): label
+        for label, merchant in merchants
+        for each in merchant.environments
+        if environment in (None, each)
+    }
+    if not scopes:
+        raise Refused("WRONG_ENVIRONMENT", f"{environment} is not enabled")
+    return scopes
+
+
+def _print_overview(title: str, found: "Overview") -> None:
+    lanes = [
+        lane._asdict() | {"oldest_due": timedelta(seconds=round(lane.oldest_seconds or 0)) if lane.due else None}
+        for lane in found.lanes
+    ]
+    print_table(lanes, ("lane", "due", "later", "oldest_due"), title)
+    hours = found.traffic.hours
+    callbacks = (
+        f"{sum(hour.received for hour in hours)} received, {sum(hour.duplicate for hour in hours)} duplicate, "
+        f"{sum(sum(hour.refused.values()) for hour in hours)} refused"
+    )
+    print_fields(
+        {
+            "open cases": ", ".join(f"{count} {kind}" for kind, count in found.open_cases.items()) or "none",
+            "on hold": ", ".join(f"{amount} {currency}" for currency, amount in plain(found.held).items()) or "nothing",
+            "undelivered messages": f"{found.failed_messages} failed, {found.no_contact_messages} with no contact",
+            f"callbacks in {len(hours)} hours": callbacks if found.traffic.is_complete else f"at least {callbacks}",
+        }
+    )
+    say("")

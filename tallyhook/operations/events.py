@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
@@ -55,7 +56,7 @@ def calls(connection: Connection, order: Order) -> list[Event]:
             _fields(endpoint=row.endpoint, outcome=row.outcome or "unknown"),
             row.answer.encode() if row.answer else None,
         )
-        for row in _newest(connection, "calls", "order_id = :id", order="is_send DESC, id DESC", id=order.id)
+        for row in _newest(connection, "calls", "order_id = :id", "is_send DESC, id DESC", id=order.id)
     ]
 
 
@@ -133,7 +134,7 @@ def entries(connection: Connection, order: Order) -> list[Event]:
                 version=row.order_version,
             ),
         )
-        for row in _newest(connection, "entries", "order_id = :id", order="order_version DESC", id=order.id)
+        for row in _newest(connection, "entries", "order_id = :id", "order_version DESC", id=order.id)
     ]
 
 
@@ -181,7 +182,7 @@ def actions(connection: Connection, **equal: object) -> list[Event]:
     ]
 
 
-def _newest(connection: Connection, source: str, where: str, order: str = "id DESC", **values: object) -> list[Any]:
+def _newest(connection: Connection, source: str, where: str, order: str = "id DESC", /, **values: object) -> list[Any]:
     """OFFSET 0 makes it filter first. Otherwise the planner may walk the whole table in order, hoping to stop early."""
     select = f"SELECT * FROM (SELECT * FROM tallyhook.{source} WHERE {where} OFFSET 0) AS found ORDER BY {order}"
     return list(execute(connection, f"{select} LIMIT :limit", **values, limit=MOST_EVENTS))[::-1]
@@ -199,5 +200,5 @@ def _masked(headers: str) -> str:
     return _SIGNATURE.sub(r"\1: ********", headers)
 
 
-def _signed(amount: Any) -> str:
+def _signed(amount: Decimal) -> str:
     return ("+" if amount > 0 else "") + format_amount(amount)
