@@ -1,0 +1,59 @@
+"""Orders, their timelines, and a user's statement."""
+
+from typing import get_args
+
+from starlette.responses import Response
+
+from tallyhook.console.visits import Visit
+from tallyhook.operations.orders import query_order
+from tallyhook.operations.previews import Preview
+from tallyhook.operations.timeline import order_timeline
+from tallyhook_shared.database.pages import Window
+from tallyhook_shared.ledger.statements import balances, list_entries
+from tallyhook_shared.orders import store
+from tallyhook_shared.orders.model import UNDECIDED, Status
+from tallyhook_shared.orders.rules import position
+
+
+def listing(visit: Visit) -> Response:
+    filters = visit.choice("status", Status), visit.optional("user")
+    with visit.database.transaction() as connection:
+        page = store.list_orders(connection, visit.scope, visit.window, *filters)
+    return visit.show("orders", page=page, statuses=get_args(Status))
+
+
+def one(visit: Visit) -> Response:
+    with visit.database.transaction() as connection:
+        timeline = order_timeline(connection, visit.scope, visit.text("no"))
+    return visit.show("order", timeline=timeline, position=timeline.order and position(timeline.order))
+
+
+def confirm_query(visit: Visit) -> Response:
+    with visit.database.transaction() as connection:
+        order_no = store.require(connection, visit.scope, visit.text("no")).order_no
+    preview = Preview("The platform is asked now, and its answer is booked by the usual rules.")
+    form = {"page": "order", "verb": "query", "about": {"no": order_no}, "carried": {}}
+    return visit.show("confirm", subject=f"order {order_no}", preview=preview, **form)
+
+
+def query(visit: Visit) -> Response:
+    with visit.database.transaction() as connection:
+        query_order(connection, visit.scope, visit.text("no"), visit.signature)
+    return visit.go("order", no=visit.text("no"), done=1)
+
+
+def user(visit: Visit) -> Response:
+    user_id, scope = visit.text("id"), visit.scope
+    with visit.database.transaction() as connection:
+        wallet = balances(connection, scope, user_id)
+        page = list_entries(connection, scope, visit.window, user_id=user_id)
+        undecided = [store.list_orders(connection, scope, Window(20), status, user_id) for status in UNDECIDED]
+    return visit.show(
+        "user",
+        user_id=user_id,
+        balances=wallet,
+        page=page,
+        undecided=[order for each in undecided for order in each.items],
+        has_more_undecided=any(each.next_cursor for each in undecided),
+        is_mirror=visit.settings.by_agent_code[scope.agent_code].wallet == "external",
+    )

@@ -1,0 +1,76 @@
+"""Templates, and how values are written in them."""
+
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from starlette.responses import HTMLResponse
+
+from tallyhook.console.guards import HEADERS
+from tallyhook_shared.amounts import format_amount
+from tallyhook_shared.text import printable
+
+_LONGEST_VALUE = 4000
+
+
+def render(template: str, status: int = 200, /, **values: object) -> HTMLResponse:
+    return HTMLResponse(_TEMPLATES.get_template(f"{template}.html").render(values), status, HEADERS)
+
+
+def _as_text(value: object) -> object:
+    """Every value passes through here, so no page can forget to spell out an escape or a change of direction."""
+    if value is None:
+        return ""
+    return printable(value, _LONGEST_VALUE) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _verbatim(body: bytes | str) -> Markup:
+    """Whole, and with its line breaks."""
+    text = body if isinstance(body, str) else body.decode(errors="backslashreplace")
+    return escape("\n".join(printable(line, len(line)) for line in text.split("\n")))
+
+
+def _amount(amount: Decimal | str, signed: bool = False) -> str:
+    """With no grouping, so that what is copied from a page is what the API takes."""
+    text = format_amount(Decimal(amount))
+    return f"+{text}" if signed and Decimal(amount) > 0 else text
+
+
+def _time(moment: datetime | str) -> str:
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def _sentence(text: str) -> str:
+    """Errors are worded to follow `tallyhook: `."""
+    return re.sub(r"^[a-z]+(?= )", lambda word: word[0].capitalize(), text) + ("" if text.endswith(".") else ".")
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("tallyhook.console"),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters.update(
+    verbatim=_verbatim,
+    amount=_amount,
+    time=_time,
+    duration=_duration,
+    sentence=_sentence,
+    age=lambda moment: _duration((datetime.now(UTC) - moment).total_seconds()),
+    number="{:,}".format,
+    words=lambda name: name.replace("_", " "),
+)

@@ -1,0 +1,45 @@
+"""An operator with no browser: a client that keeps cookies and sends the forms that it is shown."""
+
+import html
+import re
+
+import httpx
+from argon2 import PasswordHasher
+
+PASSWORD = "correct horse ✓ staple"
+HOME = "/console/shop/production/"
+
+
+def operators(**passwords):
+    cheap = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
+    return {"operators": {name: {"password_hash": cheap.hash(password)} for name, password in passwords.items()}}
+
+
+OPERATORS = operators(oncall=PASSWORD, finance=PASSWORD)
+
+
+class Operator(httpx.Client):
+    def __init__(self, site, **options):
+        super().__init__(base_url=site.api_url, trust_env=False, verify=False, follow_redirects=True, **options)
+
+    def log_in(self, name="oncall", password=PASSWORD, **fields):
+        return self.submit(self.get("/console/login"), "/login", name=name, password=password, **fields)
+
+    def logged_in(self, name="oncall"):
+        assert self.log_in(name).url.path == HOME
+        return self
+
+    def page(self, path, **query):
+        return self.get(HOME + path, params=query).raise_for_status()
+
+    def submit(self, page, ending, headers=None, **fields):
+        """Posts the form on `page` whose address has this ending."""
+        action, inside = re.search(rf'method="post" action="([^"]*{ending})">(.*?)</form>', page.text, re.S).groups()
+        hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', inside)
+        return self.post(action, data={name: html.unescape(value) for name, value in hidden} | fields, headers=headers)
+
+
+def words(page):
+    """What a person reads in the page's main part."""
+    main = page.text.partition("<main")[2].partition(">")[2].partition("</main>")[0]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", main)).split())

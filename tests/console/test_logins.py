@@ -1,0 +1,101 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from argon2 import PasswordHasher
+from typer.testing import CliRunner
+
+from tallyhook.cli.main import app
+from tallyhook.console.app import PAGES
+from tallyhook_shared.errors import Refused
+from tests.console.operators import HOME, OPERATORS, PASSWORD, Operator, operators, words
+
+
+def is_in(client):
+    return client.get(HOME).url.path == HOME
+
+
+def test_the_console_is_off_until_there_is_an_operator(new_site):
+    with Operator(new_site()) as visitor:
+        for answer in (visitor.get("/"), visitor.get(HOME), visitor.post("/console/login")):
+            assert answer.status_code == 404
+            assert "tallyhook hash-password" in words(answer)
+
+
+def test_every_page_needs_a_login_and_every_action_its_own_form(visitor):
+    for method, path, _ in PAGES:
+        assert visitor.request(method, HOME + path).url.path == "/console/login", path
+    visitor.logged_in()
+    for path in (path for method, path, _ in PAGES if method == "POST"):
+        assert visitor.post(HOME + path).status_code == 403, path
+        assert visitor.post(HOME + path, data={"csrf": "é"}).status_code == 403, path
+    page = visitor.page("")
+    assert visitor.submit(page, "/logout", {"sec-fetch-site": "same-site"}).status_code == 403
+    assert visitor.submit(page, "/logout", reason="x" * 70_000).status_code == 413
+    visitor.logged_in("finance")
+    assert visitor.submit(page, "/logout").status_code == 403  # the token of another session
+    assert is_in(visitor)
+
+
+def test_the_login_form_cannot_be_sent_from_elsewhere(visitor):
+    assert visitor.post("/console/login", data={"name": "oncall", "password": PASSWORD}).status_code == 403
+    assert visitor.log_in(csrf="another").status_code == 403
+    assert visitor.log_in(headers={"sec-fetch-site": "cross-site"}).status_code == 403
+    assert not is_in(visitor)
+
+
+def test_a_login_leads_to_the_page_that_was_wanted_and_never_off_the_console(visitor):
+    wanted = f"{HOME}orders?user=a%2Fb%26c"
+    answer = visitor.submit(visitor.get(wanted), "/login", name=" oncall ", password=PASSWORD)
+    assert answer.url.raw_path.decode() == wanted
+    assert visitor.log_in(next=f"{visitor.base_url}/healthz").url.path == HOME
+
+
+def test_attempts_are_limited_across_replicas_alike_for_any_name_and_then_forgotten(site, new_site, visitor):
+    replica = new_site(database_url=site.database_url, extra=OPERATORS)
+    with Operator(replica) as other, ThreadPoolExecutor(2) as pool:
+        for name in ("oncall", "no\0body"):
+            guesses = pool.map(lambda who, name=name: [who.log_in(name, "x") for _ in range(4)], (visitor, other))
+            assert sorted(each.status_code for answers in guesses for each in answers) == [403] * 5 + [429] * 3
+        assert other.log_in().status_code == 429
+        other.logged_in("finance")
+    assert visitor.log_in("stranger").status_code == 403  # with the password of another
+    site.sql("UPDATE tallyhook.login_attempts SET expires_at = now(); UPDATE tallyhook.sessions SET expires_at = now()")
+    visitor.logged_in()
+    assert site.sql("SELECT * FROM tallyhook.login_attempts") == []
+    assert len(site.sql("SELECT * FROM tallyhook.sessions")) == 1
+
+
+def test_a_session_holds_on_every_replica_until_its_operator_or_password_goes(site, new_site, operator):
+    for settings, holds in ((OPERATORS, True), (operators(oncall="new"), False), (operators(finance=PASSWORD), False)):
+        with Operator(new_site(database_url=site.database_url, extra=settings), cookies=operator.cookies) as there:
+            assert is_in(there) == holds
+
+
+def test_a_session_ends_with_time_or_a_logout_even_for_a_copy_of_its_cookie(site, operator):
+    with Operator(site, cookies=dict(operator.cookies)) as copy:
+        assert is_in(copy)
+        operator.submit(operator.page(""), "/logout")
+        assert not is_in(copy)
+    operator.logged_in()
+    site.sql("UPDATE tallyhook.sessions SET expires_at = now()")
+    assert not is_in(operator)
+
+
+def test_the_cookie_is_hidden_from_scripts_and_secure_behind_tls(visitor):
+    cookie = visitor.log_in(headers={"x-forwarded-proto": "https"}).history[0].headers["set-cookie"]
+    assert {"HttpOnly", "Secure", "SameSite=lax", "Path=/console"} <= set(cookie.split("; "))
+
+
+def test_a_damaged_hash_lets_nobody_in(new_site):
+    with Operator(new_site(extra={"operators": {"oncall": {"password_hash": "$argon2id$cut"}}})) as visitor:
+        assert visitor.log_in().status_code == 403
+
+
+def test_hash_password_takes_a_line_as_an_editor_saves_it():
+    result = CliRunner().invoke(app, ["hash-password"], input=f"\ufeff{PASSWORD}\r\n".encode())
+    assert PasswordHasher().verify(result.stdout.strip(), PASSWORD)
+
+
+@pytest.mark.parametrize("typed", [b"", b"short\n", PASSWORD.encode("utf-16"), b"x" * 1001])
+def test_hash_password_refuses_what_is_weak_or_cannot_be_typed(typed):
+    assert isinstance(CliRunner().invoke(app, ["hash-password"], input=typed).exception, Refused)

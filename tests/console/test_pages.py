@@ -1,0 +1,161 @@
+import html
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+from tallyhook.console.app import PAGES
+from tests.console.operators import HOME, OPERATORS, Operator, words
+from tests.harness import bodies
+
+MARKUP = """<i x="'">{{7*7}}&amp;/../?#"""
+
+
+def preview(operator, case, action, **fields):
+    revision = re.search(r'name="revision" value="(\w+)"', operator.page("case", id=case["id"]).text)[1]
+    return operator.page(f"case/{action}", id=case["id"], revision=revision, **fields)
+
+
+def dead_order(site, order_no="WD-1"):
+    site.save(order_no)
+    site.deliver(bodies.funds(order_no, "DEAD"))
+    return site.cases()[0]
+
+
+def test_markup_and_escapes_show_as_text_on_every_page_that_links_lead_to(site, operator):
+    site.fund("5", MARKUP)
+    site.save(MARKUP, user_id=MARKUP)
+    body = bodies.funds(MARKUP, agentUserId="\x1b[2J" + MARKUP).replace(
+        b'"rejectMessage":""', '"a":"\u202e\x9b"'.encode()
+    )
+    site.deliver(body, bodies.funds(MARKUP, "DEAD", agentUserId=MARKUP), bodies.funds("..", orderId=MARKUP))
+    site.send(body + b" ")
+    site.send(b"\xff\0" + MARKUP.encode())
+    site.work()
+    operator.submit(
+        preview(operator, site.cases()[0], "dismiss"), "/dismiss", reason=f"\x07{MARKUP}"
+    ).raise_for_status()
+
+    waiting, seen = {HOME, f"{HOME}cases?state=closed", f"{HOME}search?q=%00%1b%3Ci+x"}, {}
+    while waiting:
+        address = waiting.pop()
+        page = seen[address] = operator.get(address).raise_for_status()
+        assert "default-src 'none'" in page.headers["content-security-policy"]
+        if "attachment" not in page.headers.get("content-disposition", ""):
+            assert "<i x" not in page.text, address
+            assert page.text.replace("\n", "").isprintable(), address
+            waiting |= {html.unescape(link) for link in re.findall(f'href="({HOME}[^"]*)"', page.text)} - set(seen)
+    paths = {page.url.path.removeprefix(HOME) for page in seen.values()}
+    assert paths >= {path for method, path, _ in PAGES if method == "GET" and not path.startswith("case/")}
+    assert body in [page.content for page in seen.values()]
+    timeline = words(operator.page("order", no=MARKUP))
+    assert f"Order {MARKUP} DEAD" in timeline
+    assert r'"a":"\u202e\x9b"' in timeline
+    assert re.search(r"signature: \*+ ", timeline)
+
+
+def test_a_bad_address_gets_a_page_that_says_why(operator):
+    for address, status, why in (
+        ("order", 422, "is missing"),
+        ("order?no=%00", 422, "printable"),
+        ("user?id=" + "x" * 401, 422, "at most 400"),
+        ("orders?cursor=" + "9" * 19, 422, "whole number"),
+        ("orders?status=LOST", 422, "one of: PENDING"),
+        ("case?id=²", 422, "whole number"),
+        ("case?id=1", 404, "no case 1"),
+        ("message?id=1", 404, "no production message"),
+        ("nowhere", 404, "no such page"),
+        ("../staging/", 404, "no such merchant"),
+    ):
+        page = operator.get(HOME + address)
+        assert (page.status_code, why in words(page)) == (status, True), address
+
+
+def test_environments_and_merchants_are_kept_apart(site, new_site, operator):
+    case = dead_order(site)
+    shown = preview(operator, case, "settle", status="SUCCESS")
+    assert "Settle in PRODUCTION for shop" in words(shown)
+    other = {"agent_code": "OTHER1", "secrets": ["x"], "platform_url": site.platform.url, "production": {}}
+    both = new_site(database_url=site.database_url, extra={**OPERATORS, "merchants": {"other": other}})
+    form = dict(re.findall(r'type="hidden" name="(\w+)" value="(\w+)"', shown.text), reason="a slip")
+    with Operator(both, cookies=operator.cookies) as there:
+        for place, title in (("shop/simulated", "[SIMULATED shop]"), ("other/production", "[PRODUCTION other]")):
+            assert f"<title>{title}" in there.get(f"/console/{place}/orders").text
+            assert "WD-1" not in there.get(f"/console/{place}/orders").text
+            assert there.get(f"/console/{place}/order?no=WD-1").status_code == 404
+            assert there.post(f"/console/{place}/case/settle", data=form).status_code == 404
+            assert "Elsewhere: PRODUCTION shop · SHOP01 Name" in words(there.get(f"/console/{place}/search?q=WD-1"))
+    assert site.order("WD-1")["status"] == "DEAD"
+
+
+def test_two_operators_who_settle_at_once_move_the_money_once(site, operator):
+    case = dead_order(site)
+    with Operator(site) as second, ThreadPoolExecutor(2) as pool:
+        second.logged_in("finance")
+        pages = [preview(who, case, "settle", status="SUCCESS") for who in (operator, second)]
+        assert operator.submit(pages[0], "/settle", reason=" ").status_code == 422
+        assert site.balance() == ("0", "0")
+        answers = pool.map(lambda who, page: who.submit(page, "/settle", reason="ok"), (operator, second), pages)
+        assert sorted(answer.status_code for answer in answers) == [200, 409]
+    assert site.balance() == ("25.5", "0")
+
+
+def test_a_case_that_changed_since_it_was_shown_is_refused_at_both_steps(site, operator):
+    case = dead_order(site)
+    shown = preview(operator, case, "settle", status="FAILED")
+    operator.submit(preview(operator, case, "query"), "/query", reason="asking first").raise_for_status()
+    for refused in (operator.get(shown.url), operator.submit(shown, "/settle", reason="too late")):
+        assert refused.status_code == 409
+        assert "changed since it was shown" in words(refused)
+    assert site.order("WD-1")["status"] == "DEAD"
+
+
+def test_a_case_shows_what_differs_and_a_stale_delivery_can_be_admitted(site, operator):
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1", "FAILED", amount="99"))
+    assert "Field Saved Reported amount 25.5 99" in words(operator.page("case", id=site.cases()[0]["id"]))
+    site.send(bodies.funds("WD-1"), timestamp=1)
+    site.work()
+    shown = preview(operator, site.cases()[0], "admit")
+    assert "Available 0 +25.5 25.5" in words(shown)
+    operator.submit(shown, "/admit", reason="our clock was wrong")
+    site.work()
+    assert site.balance() == ("25.5", "0")
+
+
+def test_bulk_retry_shows_its_count_and_leaves_what_came_later(site, operator, monkeypatch):
+    monkeypatch.setattr("tallyhook.operations.retrying.BATCH", 2)
+    site.deliver(*(bodies.warning(number, event="bonus.paid") for number in range(3)))
+    shown = operator.page("retry")
+    assert "3 unknown_event cases" in words(shown)
+    site.deliver(bodies.warning(3, event="bonus.paid"))
+    assert "Queued again: 3." in words(operator.submit(shown, "/retry", reason="after the upgrade"))
+    assert len(site.cases()) == 1
+
+
+def test_one_order_can_be_queried_and_one_notification_retried(site, operator):
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1", amount="99"))
+    key = site.cases()[0]["notification_key"]
+    operator.submit(operator.page("order/query", no="WD-1"), "/query", reason="a user asked")
+    operator.submit(operator.page("notification/retry", key=key), "/retry", reason="once more")
+    actions = site.sql("SELECT operator, action, reason FROM tallyhook.actions ORDER BY id")
+    assert actions == [("oncall", "query", "a user asked"), ("oncall", "retry", "once more")]
+
+
+def test_replay_shows_its_count_and_then_sends_those(site, operator):
+    site.deliver(bodies.warning(1), bodies.warning(2))
+    assert "Replay 0 messages" in words(operator.page("replay"))
+    shown = operator.page("replay", state="delivered", destination="backend")
+    assert "Replay 2 messages" in words(shown)
+    assert "queued again: 2." in words(operator.submit(shown, "/replay", reason="the backend was restored"))
+    site.work()
+    assert len(site.backend.messages()) == 4
+
+
+def test_a_long_list_goes_on_with_its_filter(site, operator, monkeypatch):
+    monkeypatch.setattr("tallyhook.console.visits.PAGE_SIZE", 1)
+    for order_no, user in (("WD-1", "a&b"), ("WD-2", "other"), ("WD-3", "a&b")):
+        site.save(order_no, user_id=user)
+    first = operator.page("orders", user="a&b")
+    second = operator.get(html.unescape(re.search(r'rel="next" href="([^"]*)"', first.text)[1]))
+    assert [re.findall(r"WD-\d", words(page)) for page in (first, second)] == [["WD-3"], ["WD-1"]]
+    assert "Older" not in words(second)
