@@ -1,11 +1,15 @@
 """Every answer that the callback route gives."""
 
+from functools import lru_cache
+from http import HTTPStatus
+from typing import NamedTuple
+
 import orjson
-from starlette.responses import Response
 
 _ROWS = {
     "RECEIVED": (202, None),
     "DUPLICATE": (200, None),
+    "BAD_REQUEST": (400, "the request is not HTTP/1.1, or asks for an Upgrade"),
     "INVALID_PAYLOAD": (400, None),
     "INVALID_SIGNATURE": (401, "the signing headers are missing, malformed or wrong"),
     "STALE_TIMESTAMP": (401, None),
@@ -19,7 +23,19 @@ _ROWS = {
 RESULTS = tuple(_ROWS)
 
 
-def answer(result: str, message: str | None = None, *, close: bool = False) -> Response:
+class Answer(NamedTuple):
+    status: int
+    headers: tuple[tuple[bytes, bytes], ...]
+    body: bytes
+
+    def on_the_wire(self) -> bytes:
+        start = f"HTTP/1.1 {self.status} {HTTPStatus(self.status).phrase}".encode()
+        return b"\r\n".join([start, *map(b": ".join, self.headers), b"", self.body])
+
+
+@lru_cache(maxsize=64)
+def answer(result: str, message: str | None = None, *, close: bool = False) -> Answer:
     status, usual = _ROWS[result]
-    body = {"result": result} if status < 300 else {"result": result, "message": message or usual}
-    return Response(orjson.dumps(body), status, {"connection": "close"} if close else None, "application/json")
+    body = orjson.dumps({"result": result} if status < 300 else {"result": result, "message": message or usual})
+    headers = (b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))
+    return Answer(status, (*headers, (b"connection", b"close")) if close else headers, body)

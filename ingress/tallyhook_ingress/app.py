@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from http import HTTPStatus
 
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -13,6 +15,7 @@ from tallyhook_ingress.callbacks import CallbackRoute
 from tallyhook_ingress.group_commit import GroupCommit
 from tallyhook_ingress.link import Link
 from tallyhook_ingress.readiness import Readiness
+from tallyhook_ingress.room import Room
 from tallyhook_shared.logs import configure_logs
 from tallyhook_shared.queue.wakeups import Waker
 from tallyhook_shared.settings.model import Settings
@@ -35,12 +38,13 @@ def create_app(settings: Settings) -> Starlette:
         return JSONResponse({"result": "OK"})
 
     async def no_such_route(_request: Request, error: Exception) -> JSONResponse:
-        status = getattr(error, "status_code", 404)
-        return JSONResponse({"result": "NOT_FOUND", "message": "callbacks go to POST /webhooks/{label}"}, status)
+        assert isinstance(error, HTTPException)
+        body = {"result": HTTPStatus(error.status_code).name, "message": "callbacks go to POST /webhooks/{label}"}
+        return JSONResponse(body, error.status_code, error.headers)
 
     @asynccontextmanager
-    async def lifespan(_app: Starlette) -> AsyncIterator[None]:
-        yield
+    async def lifespan(_app: Starlette) -> AsyncIterator[dict[str, Room]]:
+        yield {"room": Room(settings.ingress.max_in_flight)}  # where each connection finds it
         await asyncio.gather(writer.close(), prober.close())
 
     app = Starlette(

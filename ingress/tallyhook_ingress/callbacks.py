@@ -2,11 +2,12 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import structlog
 from starlette.types import Receive, Scope, Send
 
-from tallyhook_ingress import metrics
+from tallyhook_ingress import limits, metrics
 from tallyhook_ingress.answers import RESULTS, answer
 from tallyhook_ingress.checks import check
 from tallyhook_ingress.group_commit import GroupCommit
@@ -14,8 +15,7 @@ from tallyhook_shared.settings.model import Settings
 
 log = structlog.get_logger()
 
-LARGEST_BODY = 256 * 1024
-_ANSWER_SECONDS = 3.5  # the sender leaves at 5 s
+_LINGER_SECONDS = 1
 
 
 class CallbackRoute:
@@ -27,13 +27,13 @@ class CallbackRoute:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
         merchant = self._merchants.get(scope["path_params"]["label"])
-        body = arrival = None
+        request, arrival = _Request(receive), None
         try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                body = await _read_body(scope, receive)
-                if body is None:
+            async with asyncio.timeout(limits.ROUTE_SECONDS):
+                if (body := await request.read_body(scope)) is None:
                     result = "TOO_LARGE"
                 elif arrival := merchant and check(merchant, scope["headers"], body, time.time()):
+                    del body  # the arrival has its own copy, and only that one is counted
                     result = await self._commits.store(arrival)
                 else:
                     result = "INVALID_SIGNATURE"
@@ -41,8 +41,12 @@ class CallbackRoute:
             result = "FAILED"
         if arrival and arrival.refusal:
             result = arrival.refusal  # stored as evidence or not, the sender is to try again
+
         # With the body unread, the connection cannot carry another request.
-        await answer(result, arrival.message if arrival else None, close=body is None)(scope, receive, send)
+        status, headers, text = answer(result, arrival.message if arrival else None, close=request.unread)
+        linger = result == "TOO_LARGE" and request.unread
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": text, "more_body": linger})
         self._counters[result].inc()
         log.info(
             "callback",
@@ -53,19 +57,41 @@ class CallbackRoute:
             order_no=arrival and arrival.order_no,
             ms=round((time.perf_counter() - started) * 1000, 1),
         )
+        if linger:
+            await request.discard_body()
+            await send({"type": "http.response.body"})
 
 
-async def _read_body(scope: Scope, receive: Receive) -> bytes | None:
-    """None if it is too large. Starlette's own limit would answer in plain text, and the sender is promised JSON."""
-    if any(name == b"content-length" and int(value) > LARGEST_BODY for name, value in scope["headers"]):
-        return None
-    body = bytearray()
-    while True:
-        message = await receive()
+class _Request:
+    __slots__ = ("_receive", "unread")
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self.unread = True
+
+    async def read_body(self, scope: Scope) -> bytes | None:
+        """None if it is too large. Starlette's own limit would answer in plain text, where JSON is promised."""
+        for name, value in scope["headers"]:
+            if name == b"content-length" and float(value) > limits.LARGEST_BODY:  # int() refuses 5,000 leading zeros
+                return None
+        body = bytearray()
+        while self.unread:
+            body += await self._read_some()
+            if len(body) > limits.LARGEST_BODY:
+                return None
+        return bytes(body)
+
+    async def discard_body(self) -> None:
+        """Closing on a client that is still sending resets the connection, and it may never see its answer."""
+        with suppress(TimeoutError, ConnectionError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while self.unread:
+                    await self._read_some()
+
+    async def _read_some(self) -> bytes:
+        message = await self._receive()
         if message["type"] == "http.disconnect":
             raise ConnectionError
-        body += message.get("body", b"")
-        if len(body) > LARGEST_BODY:
-            return None
-        if not message.get("more_body"):
-            return bytes(body)
+        self.unread = message.get("more_body", False)
+        piece: bytes = message.get("body", b"")
+        return piece

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import psycopg
 import structlog
 
-from tallyhook_ingress import metrics
+from tallyhook_ingress import limits, metrics
 from tallyhook_ingress.link import Link
 from tallyhook_shared.database import driver
 from tallyhook_shared.database.statements import as_json
@@ -18,11 +18,12 @@ from tallyhook_shared.notifications.arrivals import ACCEPT, Arrival
 
 log = structlog.get_logger()
 
-_BATCH_BYTES = 2 * 1024 * 1024
+_BATCH_BYTES = 2 * limits.MIB
 
 
 class _Waiting(NamedTuple):
     arrival: Arrival
+    size: int
     result: asyncio.Future[str]
 
 
@@ -31,55 +32,54 @@ class GroupCommit:
         self._link = link
         self._wake = wake
         self._max_in_flight = max_in_flight
-        self._in_flight = 0
+        # A request counts until the writer lets go of it: one that gave up still takes memory until then.
+        self._in_flight = self._in_flight_bytes = 0
         self._waiting: deque[_Waiting] = deque()
         self._writer: asyncio.Task[None] | None = None
 
     async def store(self, arrival: Arrival) -> str:
         """The arrival's result, once it is committed; FAILED if that is not known. The caller sets the deadline."""
-        # Requests that gave up are still in the queue while the database is silent, and still take memory.
-        if max(self._in_flight, len(self._waiting)) >= self._max_in_flight:
+        # Anyone who once saw a callback can replay it, stale, for ever. Evidence therefore gets only half the room.
+        share = 0.5 if arrival.refusal else 1
+        if self._in_flight >= self._max_in_flight * share or self._in_flight_bytes >= limits.IN_FLIGHT_BYTES * share:
             return "FAILED"
-        waiting = _Waiting(arrival, asyncio.get_running_loop().create_future())
+        waiting = _Waiting(arrival, len(arrival.body) + len(arrival.headers), asyncio.Future())
+        self._in_flight += 1
+        self._in_flight_bytes += waiting.size
         self._waiting.append(waiting)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all())
-        self._in_flight += 1
-        try:
-            return await waiting.result
-        finally:
-            self._in_flight -= 1
+        return await waiting.result
 
     async def _write_all(self) -> None:
-        while batch := self._take_batch():
-            results = await self._write([waiting.arrival for waiting in batch])
-            for (arrival, future), result in zip(batch, results, strict=True):
-                if result not in ("DUPLICATE", "FAILED"):
-                    self._wake(arrival.lane if arrival.lane and result == "RECEIVED" else "funds")
-                if not future.done():
-                    future.set_result(result)
+        while self._waiting:
+            batch, size = [], 0
+            while self._waiting and size < _BATCH_BYTES:
+                batch.append(self._waiting.popleft())
+                size += batch[-1].size
+            try:
+                await self._write(batch)
+            finally:
+                self._in_flight -= len(batch)
+                self._in_flight_bytes -= size
 
-    def _take_batch(self) -> list[_Waiting]:
-        batch, size = [], 0
-        while self._waiting and size < _BATCH_BYTES:
-            waiting = self._waiting.popleft()
-            if not waiting.result.done():
-                batch.append(waiting)
-                size += len(waiting.arrival.body) + len(waiting.arrival.headers)
-        return batch
-
-    async def _write(self, arrivals: Sequence[Arrival]) -> list[str]:
-        started = time.perf_counter()
+    async def _write(self, batch: Sequence[_Waiting]) -> None:
+        if not (batch := [waiting for waiting in batch if not waiting.result.done()]):
+            return
+        started, results = time.perf_counter(), ["FAILED"] * len(batch)
         try:
-            results: list[str] = await self._link.fetch(ACCEPT, [as_json(arrivals)])
+            results = await self._link.fetch(ACCEPT, [as_json([waiting.arrival for waiting in batch])])
+            metrics.COMMIT_SECONDS.observe(time.perf_counter() - started)
         except Unavailable as error:
-            log.error("callbacks not stored", count=len(arrivals), error=str(error))
-            return ["FAILED"] * len(arrivals)
+            log.error("callbacks not stored", count=len(batch), error=str(error))
         except psycopg.Error as error:
-            if len(arrivals) == 1:
-                log.error("callback not stored", key=arrivals[0].key, error=driver.describe(error))
-                return ["FAILED"]
-            half = len(arrivals) // 2  # one row is at fault, and must not fail its neighbours
-            return await self._write(arrivals[:half]) + await self._write(arrivals[half:])
-        metrics.COMMIT_SECONDS.observe(time.perf_counter() - started)
-        return results
+            if half := len(batch) // 2:  # one row is at fault, and must not fail its neighbours
+                await self._write(batch[:half])
+                await self._write(batch[half:])
+                return
+            log.error("callback not stored", key=batch[0].arrival.key, error=driver.describe(error))
+        for (arrival, _, future), result in zip(batch, results, strict=True):
+            if result not in ("DUPLICATE", "FAILED"):
+                self._wake(arrival.lane if arrival.lane and result == "RECEIVED" else "funds")
+            if not future.done():
+                future.set_result(result)

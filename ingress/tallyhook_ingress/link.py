@@ -47,6 +47,7 @@ class Link:
 
     async def _connect(self) -> psycopg.AsyncConnection[Any]:
         connection = await psycopg.AsyncConnection.connect(**self._options, autocommit=True)
+        self._commits = driver.CommitWatch()  # a warning on the last connection says nothing about this one
         connection.add_notice_handler(self._commits)
         try:
             version = None

@@ -3,6 +3,7 @@
 from prometheus_client import Counter, Histogram
 
 CALLBACKS = Counter("tallyhook_ingress_callbacks", "Callback requests, by the result in their answer.", ["result"])
+DROPPED = Counter("tallyhook_ingress_dropped", "Connections closed for breaking a limit, by reason.", ["reason"])
 COMMIT_SECONDS = Histogram(
     "tallyhook_ingress_commit_seconds",
     "Time to commit one batch of callbacks.",

@@ -1,16 +1,37 @@
 """Running the ingress under uvicorn."""
 
 import os
+import resource
+import signal
+import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from typing import Any
 
 import uvicorn
 
-KEEP_ALIVE_SECONDS = 75  # longer than a proxy's 60, or it would reuse a connection just as this side closes it
-DRAIN_SECONDS = 5  # longer than any request lasts
+from tallyhook_ingress import limits
+from tallyhook_shared.errors import Refused
+
+OPTIONS: dict[str, Any] = {
+    "loop": "uvloop",
+    "http": "tallyhook_ingress.connection:Connection",  # by name: it must not import prometheus_client yet
+    "access_log": False,
+    "proxy_headers": False,
+    "server_header": False,
+    "timeout_keep_alive": limits.KEEP_ALIVE_SECONDS,
+}
+# After SIGTERM, each answer first tells its client to close, so that few connections are left to close under one.
+_LAME_DUCK_SECONDS = 1
+_DRAIN_SECONDS = 5  # longer than any request lasts
 
 
 def serve(host: str, port: int, processes: int, metrics_port: int | None) -> None:
+    # uvicorn raises the signal again once it has drained, which by default would skip the clean-up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with suppress(ValueError):  # macOS refuses its own "unlimited"
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with ExitStack() as stack:
         if metrics_port is not None:
             _serve_metrics(host, metrics_port, stack.enter_context(tempfile.TemporaryDirectory(prefix="tallyhook-")))
@@ -20,15 +41,11 @@ def serve(host: str, port: int, processes: int, metrics_port: int | None) -> Non
             host=host,
             port=port,
             workers=processes,
-            loop="uvloop",
-            http="httptools",
             ws="none",
             log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=DRAIN_SECONDS,
+            timeout_lame_duck=_LAME_DUCK_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+            **OPTIONS,
         )
 
 
@@ -39,4 +56,7 @@ def _serve_metrics(host: str, port: int, folder: str) -> None:
 
     registry = CollectorRegistry()
     multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-    start_http_server(port, host, registry)
+    try:
+        start_http_server(port, host, registry)
+    except OSError as error:
+        raise Refused("CANNOT_LISTEN", f"--metrics-port: cannot listen on {host}:{port}: {error.strerror}") from None

@@ -1,0 +1,145 @@
+"""uvicorn's HTTP protocol, with the limits that it lacks: on a request's head, on its time, and on connections."""
+
+import asyncio
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from tallyhook_ingress import limits, metrics
+from tallyhook_ingress.answers import answer
+from tallyhook_ingress.room import Room
+
+_LAST_CALL_SECONDS = 0.25
+_DROPS = {
+    "malformed": answer("BAD_REQUEST", close=True),
+    "large_head": answer("TOO_LARGE", "the headers are over 32 KiB, or more than 100", close=True),
+    "large_body": answer("TOO_LARGE", close=True),
+    "slow": answer("FAILED", "the request took too long: send it again", close=True),
+    "no_room": answer("FAILED", "too many requests at once: send it again", close=True),
+}
+
+
+class _Pipelined(Exception):
+    """A request came before the last one was answered. uvicorn would queue thousands of them from one packet."""
+
+
+class Connection(HttpToolsProtocol):
+    """One request at a time. `cycle` is set from the end of its headers until it is both read and answered."""
+
+    _received = 0  # of this request
+    _body_size = 0
+    _read_whole = False
+    _deaf = False
+    _timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._room: Room = self.app_state["room"]
+        self._close_if_idle_for(self.timeout_keep_alive)
+        self._room.enter(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._room.leave(self)
+        self._unset_keepalive_if_required()
+        self._forget_request()
+
+    def data_received(self, data: bytes) -> None:
+        if len(data) > limits.SMALL_REQUEST:  # in pieces, so that the parser is stopped soon after a limit
+            for start in range(0, len(data), limits.SMALL_REQUEST):
+                self.data_received(data[start : start + limits.SMALL_REQUEST])
+            return
+        if self._deaf:
+            self.flow.pause_reading()
+            return
+        self._unset_keepalive_if_required()
+        self._received += len(data)
+        try:
+            self.parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            if isinstance(error.__context__, _Pipelined):
+                self._deaf, self.cycle.keep_alive = True, False  # HTTP has the client send the rest again
+            else:
+                self._drop("malformed")
+        else:
+            self._enforce_limits()
+
+    def on_message_begin(self) -> None:
+        if self.cycle:
+            raise _Pipelined
+        super().on_message_begin()
+
+    def on_body(self, body: bytes) -> None:
+        self._body_size += len(body)
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        self._read_whole = True
+        if self.cycle.response_complete:  # answered early, as a 404 is
+            self._forget_request()
+            self._close_if_idle_for(self.timeout_keep_alive)
+        else:
+            self._room.waiting.pop(self, None)
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._room.waiting[self] = None
+        if self._read_whole:
+            self._forget_request()
+
+    def pause_writing(self) -> None:
+        """The client does not read its answers."""
+        self.transport.abort()
+
+    def shutdown(self) -> None:
+        """uvicorn would cut a request whose headers are on their way."""
+        self.retire(within=0)
+        if not self._received:
+            self._close_if_idle_for(_LAST_CALL_SECONDS)
+
+    def make_way(self) -> None:
+        self._drop("no_room")
+
+    def _enforce_limits(self) -> None:
+        if self._received - self._body_size > limits.LARGEST_HEAD or len(self.headers or ()) > limits.MOST_HEADERS:
+            return self._drop("large_head")
+        if self._received > limits.LARGEST_UPLOAD:
+            return self._drop("large_body")
+        if self._received and not (self._read_whole or self._timer):  # a request that came whole needs no timer
+            self._timer = self.loop.call_later(limits.REQUEST_SECONDS, self._drop, "slow")
+            if self in self._room.waiting:
+                self._room.waiting.move_to_end(self)
+        if self._received > limits.SMALL_REQUEST:
+            self._room.hold(self, min(self._received, limits.LARGEST_HEAD + limits.LARGEST_BODY))
+            if self._read_whole:  # by then the route has checked the signature, and counts what it keeps
+                self.loop.call_soon(self._room.release, self)
+        return None
+
+    def _drop(self, reason: str) -> None:
+        metrics.DROPPED.labels(reason).inc()
+        unanswered = self._received and not (self.cycle and self.cycle.response_started)
+        if unanswered and not self.transport.is_closing():
+            self.transport.write(_DROPS[reason].on_the_wire())
+        if self.cycle:
+            self.cycle.disconnected, self.cycle.body = True, bytearray()
+            self.cycle.message_event.set()
+        self._deaf = True
+        self._room.leave(self)
+        self._forget_request()
+        self.transport.close()
+        if self.transport.get_write_buffer_size():  # closing would wait for ever on a client that does not read
+            self.loop.call_later(1, self.transport.abort)
+
+    def _forget_request(self) -> None:
+        """An idle connection must not keep the headers of its last request in memory."""
+        if self._timer:
+            self._timer.cancel()
+        if self._received > limits.SMALL_REQUEST:
+            self._room.release(self)
+        self._received, self._body_size, self._read_whole, self._timer, self.url = 0, 0, False, None, b""
+        self.cycle = self.scope = self.headers = None  # type: ignore[assignment]
+
+    def _close_if_idle_for(self, seconds: float) -> None:
+        self._unset_keepalive_if_required()
+        self.timeout_keep_alive_task = self.loop.call_later(seconds, self.timeout_keep_alive_handler)

@@ -1,0 +1,50 @@
+"""Sharing connections and memory among clients that have not yet shown a signature.
+
+Turning newcomers away would let slow clients lock the platform out. So the client that has waited longest makes
+way, and a real callback, which is small and arrives at once, is never that client.
+"""
+
+import resource
+from collections import OrderedDict
+from typing import Protocol
+
+from tallyhook_ingress import limits
+
+_OTHER_FILES = 128  # Postgres, Redis, logs, and connections that are closing
+
+
+class Client(Protocol):
+    def make_way(self) -> None:
+        """Close the connection, and leave the room."""
+
+
+class Room:
+    def __init__(self, max_in_flight: int) -> None:
+        open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._most_connections = min(max_in_flight + limits.SPARE_CONNECTIONS, open_files - _OTHER_FILES)
+        self._clients: set[Client] = set()
+        self._large: OrderedDict[Client, int] = OrderedDict()
+        self._large_bytes = 0
+        # Those that are idle or still sending, oldest first. One that waits for its answer is not here.
+        self.waiting: OrderedDict[Client, None] = OrderedDict()
+
+    def enter(self, client: Client) -> None:
+        self._clients.add(client)
+        self.waiting[client] = None
+        if len(self._clients) > self._most_connections:
+            next(iter(self.waiting)).make_way()
+
+    def leave(self, client: Client) -> None:
+        self._clients.discard(client)
+        self.waiting.pop(client, None)
+        self.release(client)
+
+    def hold(self, client: Client, size: int) -> None:
+        """Count the bytes that a large request has sent so far."""
+        self._large_bytes += size - self._large.get(client, 0)
+        self._large[client] = size
+        while self._large_bytes > limits.LARGE_REQUESTS_BYTES:
+            next(iter(self._large)).make_way()
+
+    def release(self, client: Client) -> None:
+        self._large_bytes -= self._large.pop(client, 0)
