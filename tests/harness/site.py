@@ -171,7 +171,7 @@ class Site(ExitStack):
     def sql(self, statement, *parameters):
         with psycopg.connect(self.database_url, autocommit=True, row_factory=namedtuple_row) as connection:
             cursor = connection.execute(statement, parameters or None)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
 
     def pass_time(self, seconds):
         """Moves every stored time into the past, as if this long had gone by."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import structlog
 from celery import Celery, signals
+from kombu.transport.redis import Channel
 
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.queue.lanes import KILL_SECONDS, LANES, Lane
@@ -72,6 +73,7 @@ def run_worker(settings: Settings, lanes: Sequence[Lane], concurrency: int) -> N
     check_destinations(settings)
     liveness.beat(settings, lanes)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # having a receiver keeps Celery from replacing ours
+    Channel.do_restore = False  # a wake-up that cannot be put back would be dumped into a file; it has no option
     app = create_app(settings, lanes)
     app.set_default()
     gc.freeze()  # or the collector would touch, and so copy, every page that the children share

@@ -5,11 +5,17 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple
 
+import structlog
 from sqlalchemy import Connection
 
+from tallyhook_shared.audits import upkeep as audits
 from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.notifications import traffic
 from tallyhook_shared.queue import upkeep
 from tallyhook_shared.settings.model import Settings
+from tallyhook_shared.text import printable
+
+log = structlog.get_logger()
 
 
 class Chore(NamedTuple):
@@ -21,6 +27,9 @@ class Chore(NamedTuple):
 CHORES = (
     Chore(upkeep.HEARTBEAT, timedelta(seconds=5), lambda *_: None),
     Chore("demote late warnings", timedelta(seconds=30), lambda connection, _: upkeep.demote_late_warnings(connection)),
+    Chore("count traffic", timedelta(seconds=10), lambda connection, _: traffic.count_traffic(connection)),
+    Chore(audits.DAILY, timedelta(days=1), audits.start_daily_audits),
+    Chore("tidy audits", timedelta(minutes=1), audits.tidy_audits),
 )
 
 
@@ -28,11 +37,19 @@ def do_chores(database: Database, settings: Settings) -> None:
     with database.transaction() as connection:
         ages = upkeep.chore_ages(connection)
     for chore in CHORES:
-        more = ages.get(chore.name, chore.every) >= chore.every
-        stop_at = time.monotonic() + 1  # then the other chores get their turn
-        while more and time.monotonic() < stop_at:
-            with database.transaction() as connection:
-                if not upkeep.take_chore(connection, chore.name, chore.every):
-                    break
-                if not (more := bool(chore.step(connection, settings))):
-                    upkeep.mark_chore_done(connection, chore.name)
+        if ages.get(chore.name, chore.every) >= chore.every:
+            try:
+                _work_on(chore, database, settings)
+            except Exception as error:  # it stays due, and must not keep the others from their turn
+                log.error("a chore failed", chore=chore.name, error=printable(str(error).partition("\n")[0]))
+
+
+def _work_on(chore: Chore, database: Database, settings: Settings) -> None:
+    stop_at = time.monotonic() + 1
+    while time.monotonic() < stop_at:
+        with database.transaction() as connection:
+            if not upkeep.take_chore(connection, chore.name, chore.every):
+                return
+            if not chore.step(connection, settings):
+                upkeep.mark_chore_done(connection, chore.name)
+                return

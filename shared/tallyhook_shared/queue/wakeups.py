@@ -9,11 +9,13 @@ from celery import Celery
 
 log = structlog.get_logger()
 
-_SOCKET_OPTIONS = {
+_TRANSPORT_OPTIONS = {
     "socket_timeout": 3,
     "socket_connect_timeout": 2,
     "socket_keepalive": True,
     "health_check_interval": 10,
+    # A wake-up is not worth restoring, and kombu's attempt to, over a connection that was just lost, ends the worker.
+    "ack_emulation": False,
 }
 _COALESCE_SECONDS = 0.02
 
@@ -24,7 +26,7 @@ def task_name(lane: str) -> str:
 
 def celery_app(broker_url: str) -> Celery:
     app = Celery("tallyhook", broker=broker_url, set_as_current=False, fixups=[])
-    app.conf.update(broker_transport_options=_SOCKET_OPTIONS, task_publish_retry=False, task_ignore_result=True)
+    app.conf.update(broker_transport_options=_TRANSPORT_OPTIONS, task_publish_retry=False, task_ignore_result=True)
     return app
 
 

@@ -221,7 +221,10 @@ CREATE TABLE tallyhook.messages (
 );
 CREATE INDEX ON tallyhook.messages (order_no) WHERE order_no IS NOT NULL;
 CREATE INDEX ON tallyhook.messages (message_id);
-CREATE INDEX ON tallyhook.messages (state, id) WHERE state IN ('no_contact', 'failed');
+CREATE INDEX ON tallyhook.messages (state, id) WHERE state IN ('no_contact', 'summarised', 'failed');
+CREATE INDEX ON tallyhook.messages (destination, id);
+CREATE INDEX ON tallyhook.messages (type, id);
+CREATE INDEX ON tallyhook.messages (finished_at) WHERE type = 'case.opened' AND state = 'delivered';
 
 CREATE TABLE tallyhook.contacts (
     user_id     tallyhook.name NOT NULL,
