@@ -24,7 +24,9 @@ def url_with_scheme(*schemes: str) -> AfterValidator:
     def check(value: str | SecretStr) -> str | SecretStr:
         try:
             parts = urlsplit(value if isinstance(value, str) else value.get_secret_value())
-            usable = parts.scheme in schemes and parts.port != 0 and (parts.hostname or "http" not in schemes)
+            hosts = parts.netloc.rpartition("@")[2].split(",")  # libpq takes several
+            usable = all(urlsplit(f"//{host}").port != 0 for host in hosts) and parts.scheme in schemes
+            usable &= bool(parts.hostname) or "http" not in schemes
         except ValueError:  # its text would quote a part of the URL, which may be the password
             usable = False
         if not usable:

@@ -45,8 +45,12 @@ def read_settings(path: Path | None = None) -> Settings:
     """Read `path`, or else the file that TALLYHOOK_CONFIG names, if any. Raises Refused."""
     if path is None and os.environ.get(CONFIG_VARIABLE):
         path = Path(os.environ[CONFIG_VARIABLE])
+    from_file = _read_file(path) if path else {}
+    for key in from_file:
+        if key.startswith("_"):  # pydantic-settings would take it for an option of its own
+            raise Refused("INVALID_SETTINGS", f"wrong settings: {key}: is not a setting")
     try:
-        return _Layered(**(_read_file(path) if path else {}))
+        return _Layered(**from_file)
     except ValidationError as error:
         hint = "" if path else f" ({CONFIG_VARIABLE} names no file)"
         problems = "; ".join(_describe(problem) for problem in error.errors())

@@ -1,0 +1,109 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.settings.sources import read_settings
+
+TOKEN = "a-token-of-at-least-thirty-two-characters"
+GOOD = f"""
+database_url = "postgresql://tallyhook:hunter2@127.0.0.1:5432/tallyhook"
+broker_url = "redis://127.0.0.1:6379/0"
+
+[merchants.shop]
+agent_code = "SHOP01"
+secrets = ["hunter2", "previous"]
+platform_url = "http://127.0.0.1:9000"
+
+[merchants.shop.production]
+api_tokens = ["{TOKEN}"]
+
+[merchants.shop.production.destinations.backend]
+kind = "http"
+url = "http://127.0.0.1:9100/hunter2"
+secrets = ["whsec_dGVzdC1zZWNyZXQtZm9yLXRoZS1iYWNrZW5kIQ=="]
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text=GOOD, encoding="utf-8"):
+        (tmp_path / "tallyhook.toml").write_bytes(text.encode(encoding))
+        return read_settings(tmp_path / "tallyhook.toml")
+
+    return read
+
+
+def test_variables_win_over_secret_files_which_win_over_the_file(read, monkeypatch, tmp_path):
+    (secrets := tmp_path / "secrets").mkdir()
+    (secrets / "TALLYHOOK_MERCHANTS__SHOP__SECRETS").write_text("from-a-file\n")
+    (secrets / "TALLYHOOK_MERCHANTS__SHOP__AGENT_CODE").write_text("FILE01\n")
+    monkeypatch.setenv("TALLYHOOK_SECRETS_DIR", str(secrets))
+    monkeypatch.setenv("TALLYHOOK_MERCHANTS__SHOP__AGENT_CODE", "VAR01")
+    monkeypatch.setenv("TALLYHOOK_MERCHANTS__SHOP__SIMULATED__API_TOKENS", f'["{TOKEN}2"]')
+    shop = read().merchants["shop"]
+    assert (shop.agent_code, shop.keys) == ("VAR01", (b"from-a-file",))
+    assert list(shop.environments) == ["production", "simulated"]
+
+
+def test_the_variables_that_kubernetes_adds_are_ignored(read, monkeypatch):
+    for name in ("TALLYHOOK_PORT", "TALLYHOOK_INGRESS_PORT", "TALLYHOOK_FLOWER_SERVICE_HOST"):
+        monkeypatch.setenv(name, "tcp://127.0.0.1:80")
+    assert read().flower is None
+
+
+def test_a_file_saved_on_windows_reads_the_same(read):
+    assert read(GOOD.replace("\n", "\r\n"), "utf-8-sig") == read()
+    with pytest.raises(Refused, match="save it as UTF-8"):
+        read(GOOD, "utf-16")
+
+
+def test_an_empty_table_enables_an_environment(read):
+    assert "simulated" in read(GOOD + "[merchants.shop.simulated]\n").merchants["shop"].environments
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("broker_url", "brokr_url", "brokr_url: is not a setting"),
+        ("broker_url", '_env_file = "x"\nbroker_url', "_env_file: is not a setting"),
+        ("agent_code", 'walet = "external"\nagent_code', "merchants.shop.walet: is not a setting"),
+        ('platform_url = "http://127.0.0.1:9000"', "", "merchants.shop.platform_url: is missing"),
+        ("postgresql://", "mysql://", "database_url: must be a URL"),
+        ("hunter2@127.0.0.1:5432", "hunter2", "database_url: must be a URL"),
+        ('["hunter2", "previous"]', "[]", "merchants.shop.secrets:"),
+        (TOKEN, "hunter2", "merchants.shop.production.api_tokens.0:"),
+        ("whsec_dGVz", "whsec_hunter2!", "destinations.backend.secrets.0: must be whsec_"),
+        ('kind = "http"', 'kind = "http"\ntypes = ["orders"]', "destinations.backend.types"),
+        (
+            "[merchants.shop.production]\n",
+            f'[merchants.shop.simulated]\napi_tokens = ["{TOKEN}"]\n[merchants.shop.production]\n',
+            "used for two",
+        ),
+        ('"previous"]', '"previous"', "not valid TOML"),
+    ],
+)
+def test_a_mistake_is_named_without_its_value(read, old, new, named):
+    with pytest.raises(Refused, match=re.escape(named)) as refusal:
+        read(GOOD.replace(old, new))
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_list_of_database_hosts_is_accepted(read):
+    assert read(GOOD.replace("127.0.0.1:5432", "127.0.0.1:5432,127.0.0.2:5433")).database_url
+
+
+def test_no_secret_shows_when_the_settings_are_printed(read):
+    assert "hunter2" not in repr(read())
+
+
+def test_the_example_in_the_docs_is_valid(read):
+    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    assert read(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1]).merchants["shop"].agent_code == "SHOP01"
+
+
+def test_a_command_gives_one_line_for_a_wrong_setting(site):
+    done = site.run("ingress", env={"TALLYHOOK_MERCHANTS__SHOP__WALLET": "paper"})
+    assert done.returncode == 1
+    assert re.fullmatch(r"tallyhook: wrong settings: merchants\.shop\.wallet: .*\n", done.stderr)
