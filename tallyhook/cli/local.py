@@ -35,6 +35,14 @@ def up(folder: Folder = Path(".tallyhook")) -> None:
                 typer.echo("\nStopping. The data is kept.", err=True)
 
 
+def demo() -> None:
+    """Watch callbacks become money, on the real processes and the simulator. It checks each step, and then ends."""
+    from tallyhook.local.demo import run_demo
+
+    with foreground():
+        run_demo(typer.echo)
+
+
 @contextmanager
 def foreground() -> Iterator[None]:
     """Make SIGTERM and a closed terminal unwind like Ctrl-C, and end a failure with one message."""

@@ -32,6 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, secrets among them
 )
 
+app.command(rich_help_panel="Try it")(local.demo)
 app.command(rich_help_panel="Try it")(local.up)
 app.add_typer(simulate.app, name="simulate", rich_help_panel="Try it")
 

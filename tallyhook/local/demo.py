@@ -1,0 +1,53 @@
+"""`tallyhook demo`: the real processes, the simulator and a backend, for as long as the story takes."""
+
+import secrets
+import tempfile
+from base64 import b64encode
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import httpx
+from standardwebhooks import Webhook
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tallyhook.local.processes import HOST
+from tallyhook.local.stack import PROCESSES, Stack
+from tallyhook.local.stage import Stage
+from tallyhook.local.story import tell
+from tallyhook.simulator import Simulator
+from tallyhook.simulator.server import in_thread, listening
+
+
+def run_demo(say: Callable[[str], None]) -> None:
+    """Raises LocalError at the first thing that is not as the story says."""
+    platform_secret, signing_secret = secrets.token_hex(24), "whsec_" + b64encode(secrets.token_bytes(24)).decode()
+    messages: list[dict[str, Any]] = []
+
+    async def backend(request: Request) -> Response:
+        messages.append(Webhook(signing_secret).verify(await request.body(), dict(request.headers)))
+        return Response()
+
+    app = Starlette(routes=[Route("/", backend, methods=["POST"])])
+    say("Starting Postgres, Redis, the ingress, the API, four workers and the scheduler...")
+    with (
+        tempfile.TemporaryDirectory(prefix="tallyhook-demo-") as folder,
+        in_thread(lambda: listening(app, HOST, 0)) as backend_port,
+        Simulator(agent_code="SHOP01", secrets=[platform_secret]).running() as platform,
+        httpx.Client(trust_env=False, timeout=30) as http,
+    ):
+        destination = {"kind": "http", "url": f"http://{HOST}:{backend_port}/", "secrets": [signing_secret]}
+        shop = {
+            "secrets": [platform_secret],
+            "platform_url": platform.url,
+            "production": {"destinations": {"backend": destination}},
+        }
+        processes = set(PROCESSES) - {"flower", "simulator"}
+        with Stack(Path(folder), settings={"merchants": {"shop": shop}}, processes=processes) as stack:
+            tell(Stage(stack, platform, http, messages, say))
+            if dead := stack.dead():
+                raise next(iter(dead.values())).failure()
+    say("\nEverything was as expected, and every process has stopped.")
