@@ -1,0 +1,82 @@
+"""The load generator. Requests are signed beforehand and written to bare sockets, so that it is not the limit."""
+
+import asyncio
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from tallyhook.simulator import callback_headers
+
+CONNECTIONS = 128
+
+
+class Sent(NamedTuple):
+    started: list[float]  # by request, on the wall clock
+    answered: list[float]
+    cpu_share: float  # of one core, used by this generator
+
+    @property
+    def per_second(self):
+        return len(self.started) / (max(self.answered) - min(self.started))
+
+    @property
+    def p99_ms(self):
+        return p99_ms([end - start for start, end in zip(self.started, self.answered, strict=True)])
+
+
+def p99_ms(seconds):
+    return 1000 * sorted(seconds)[int(len(seconds) * 0.99)]
+
+
+def signed_requests(secret, bodies):
+    def request(body):
+        headers = {"Host": "127.0.0.1", "Content-Length": len(body), **callback_headers(secret, body)}
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        return f"POST /webhooks/shop HTTP/1.1\r\n{lines}\r\n".encode() + body
+
+    return [request(body) for body in bodies]
+
+
+async def send(port, requests, per_second=None):
+    """As fast as the answers come, or on a fixed schedule, where a request's time counts from when it was due."""
+    loop = asyncio.get_running_loop()
+    started, answered, statuses = [0.0] * len(requests), [0.0] * len(requests), Counter()
+    numbers, done = iter(range(len(requests))), loop.create_future()
+
+    class Connection(asyncio.Protocol):
+        received = b""
+
+        def connection_made(self, transport):
+            self.transport = transport
+
+        def take_next(self):
+            self.number = next(numbers, None)
+            if self.number is None:
+                return
+            now = time.time()
+            started[self.number] = start + self.number / per_second if per_second else now
+            if started[self.number] > now:
+                loop.call_later(started[self.number] - now, self.transport.write, requests[self.number])
+            else:
+                self.transport.write(requests[self.number])
+
+        def data_received(self, data):
+            self.received += data
+            if self.received.endswith(b"}"):  # every contender answers with one JSON object
+                answered[self.number] = time.time()
+                statuses[self.received[9:12]] += 1
+                self.received = b""
+                if statuses.total() == len(requests):
+                    done.set_result(None)
+                self.take_next()
+
+    connections = [(await loop.create_connection(Connection, "127.0.0.1", port))[1] for _ in range(CONNECTIONS)]
+    start, cpu = time.time(), time.process_time()
+    for connection in connections:
+        connection.take_next()
+    await asyncio.wait_for(done, 240)
+    share = (time.process_time() - cpu) / (time.time() - start)
+    for connection in connections:
+        connection.transport.close()
+    assert statuses == {b"202": len(requests)}, statuses
+    return Sent(started, answered, share)

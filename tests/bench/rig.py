@@ -1,0 +1,102 @@
+"""One Postgres and one Redis for every contender, and a set-up on them for each run."""
+
+import itertools
+import os
+import sys
+import time
+from contextlib import ExitStack, closing, contextmanager
+
+import psutil
+import psycopg
+import redis
+
+from tallyhook.local.folder import StackFolder
+from tallyhook.local.postgres import Postgres
+from tallyhook.local.processes import Child, free_port, is_listening
+from tallyhook.local.redis import Redis
+from tallyhook_shared.database.migrate import migrate
+from tallyhook_shared.database.transactions import Database
+
+SECRET = "the-benchmark-secret"
+POSTGRES_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "track_commit_timestamp": "on"}
+
+
+class Rig(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self._numbers = itertools.count()
+
+    def __enter__(self):
+        self.postgres = self.enter_context(Postgres(self.folder / "postgres", settings=POSTGRES_SETTINGS))
+        self.redis = self.enter_context(Redis(self.folder / "redis"))
+        self.admin = self.enter_context(psycopg.connect(self.postgres.url("postgres"), autocommit=True))
+        for setting in ("fsync", "synchronous_commit", "full_page_writes"):
+            assert self.admin.execute(f"SHOW {setting}").fetchone() == ("on",)
+        with closing(Database(self.postgres.url())) as template:
+            migrate(template)
+        return self
+
+    @contextmanager
+    def database(self):
+        name = f"run_{next(self._numbers)}"
+        self.admin.execute(f"CREATE DATABASE {name} TEMPLATE tallyhook")
+        try:
+            yield self.postgres.url(name)
+        finally:
+            self.admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    @contextmanager
+    def run(self, database_url=None, destinations=()):
+        """On a new database, unless one is given."""
+        with ExitStack() as stack, redis.from_url(self.redis.url) as broker:
+            broker.flushall()
+            url = database_url or stack.enter_context(self.database())
+            yield stack.enter_context(
+                Run(self.folder / f"run-{next(self._numbers)}", url, self.redis.url, destinations)
+            )
+
+
+class Run(ExitStack):
+    def __init__(self, folder, database_url, broker_url, destinations):
+        super().__init__()
+        self.folder, self.database_url = folder, database_url
+        self.sql = self.enter_context(psycopg.connect(database_url, autocommit=True)).execute
+        production = {"api_tokens": ["t" * 32], "destinations": dict(destinations)}
+        shop = {"agent_code": "SHOP01", "secrets": [SECRET], "platform_url": f"http://127.0.0.1:{free_port()}"}
+        folder.mkdir()
+        settings = StackFolder(folder)
+        merchants = {"shop": {**shop, "production": production}}
+        settings.write_settings({"database_url": database_url, "broker_url": broker_url, "merchants": merchants})
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TALLYHOOK_")}
+        self.env = {**inherited, "TALLYHOOK_CONFIG": str(settings.config)}
+
+    def start(self, module, *arguments):
+        log = self.folder / f"{arguments[0]}.log"
+        child = Child(arguments[0], [sys.executable, "-m", module, *arguments], log, env=self.env)
+        self.callback(child.kill)
+        return child
+
+    def serve(self, module, *arguments):
+        port = free_port()
+        child = self.start(module, *arguments, "--port", str(port))
+        child.wait_until(lambda: is_listening(port))
+        child.port = port
+        return child
+
+    def one(self, statement, *parameters):
+        return self.sql(statement, parameters or None).fetchone()[0]
+
+    def wait_for(self, child, statement, *parameters):
+        """Until the statement gives true. It looks rarely, because the cores are the contender's."""
+        deadline = time.monotonic() + 240
+        while not self.one(statement, *parameters):
+            if not child.running or time.monotonic() > deadline:
+                raise child.failure()
+            time.sleep(0.25)
+
+
+def megabytes(child):
+    """The largest resident set in the child's process tree. Shared pages count in full."""
+    parent = psutil.Process(child.pid)
+    return max(process.memory_info().rss for process in [parent, *parent.children(recursive=True)]) / 1e6
