@@ -1,5 +1,167 @@
-"""Commands."""
+"""`tallyhook destinations`: their health, a test message, maintenance, and the backlog of one that is gone."""
+
+from typing import Annotated
 
 import typer
 
-app = typer.Typer()
+from tallyhook.cli.context import (
+    EnvironmentOption,
+    JsonOption,
+    MerchantOption,
+    load_settings,
+    open_database,
+    pick_scope,
+)
+from tallyhook.cli.output import Operator, Reason, Yes, print_json, print_page, say
+from tallyhook_shared.errors import Refused
+
+app = typer.Typer(help="Where messages go.")
+
+Name = Annotated[str, typer.Argument(help="The destination's name in the settings.")]
+
+
+@app.command("list")
+def list_(merchant: MerchantOption = None, env: EnvironmentOption = None, as_json: JsonOption = False) -> None:
+    """List destinations with their health and their undelivered messages."""
+    from tallyhook_shared.messages.destinations import Standing, list_destinations
+
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, env)
+    with open_database(settings) as database, database.transaction() as connection:
+        listed = list_destinations(connection, settings, scope)
+    rows = [each._asdict() | ({} if as_json else {"types": ", ".join(each.types)}) for each in listed]
+    print_page(rows, None, Standing._fields, title="Destinations", as_json=as_json)
+
+
+@app.command("test")
+def try_(
+    name: Name,
+    *,
+    operator: Operator,
+    user: Annotated[str | None, typer.Option(metavar="USER_ID", help="Send a reminder to this user's contact.")] = None,
+    contact: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Or to these values.")] = None,
+    merchant: MerchantOption = None,
+    env: EnvironmentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send a test message now, and exit 1 if it fails. What a Python handler writes is rolled back."""
+    from tallyhook_shared.cases.actions import Signature, record_action
+    from tallyhook_shared.messages.contacts import read_contacts
+    from tallyhook_shared.messages.destinations import find_destination
+    from tallyhook_workers.destinations.trial import send_trial
+
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, env)
+    destination = find_destination(settings, scope, name)
+    if not all("=" in each for each in contact or ()):
+        raise Refused("INVALID_CONTACT", "--contact takes NAME=VALUE, as in email=you@example.com")
+    values = dict(each.split("=", 1) for each in contact or ())
+    with open_database(settings) as database:
+        with database.transaction() as connection:
+            if user is not None:
+                if (saved := read_contacts(connection, scope, [user]).get(user)) is None:
+                    raise Refused("NO_CONTACT", f"the user {user} has no contact")
+                values = saved | values
+            record_action(connection, scope, Signature(operator, "a test"), "test destination", name)
+        receipt = send_trial(database, scope, name, destination, values)
+    works = receipt.state == "delivered"
+    result = {"destination": name, "delivered": works, "error": receipt.error}
+    _report(result, f"{name} took the test message." if works else f"{name} failed: {receipt.error}", as_json)
+    raise typer.Exit(0 if works else 1)
+
+
+@app.command()
+def pause(
+    name: Name,
+    reason: Reason,
+    operator: Operator,
+    merchant: MerchantOption = None,
+    env: EnvironmentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop sending to a destination. Its messages wait."""
+    _set_paused(name, reason, operator, merchant, env, as_json, paused=True)
+
+
+@app.command()
+def resume(
+    name: Name,
+    reason: Reason,
+    operator: Operator,
+    merchant: MerchantOption = None,
+    env: EnvironmentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send to a paused destination again, its backlog included."""
+    _set_paused(name, reason, operator, merchant, env, as_json, paused=False)
+
+
+@app.command()
+def move(
+    old: Annotated[str, typer.Argument(help="The name that the messages are under.")],
+    new: Name,
+    reason: Reason,
+    operator: Operator,
+    merchant: MerchantOption = None,
+    env: EnvironmentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a destination's undelivered messages to another, as after a rename."""
+    from tallyhook_shared.cases.actions import Signature
+    from tallyhook_shared.messages import stranded
+
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, env)
+    with open_database(settings) as database, database.transaction(long=True) as connection:
+        moved = stranded.move(connection, settings, scope, old, new, Signature(operator, reason))
+        left = stranded.count_waiting(connection, scope, old)
+    why = f" Still waiting: {left}, which are being sent, or which {new} does not take or has already." if left else ""
+    _report({"moved": moved, "left": left}, f"Moved to {new}: {moved}.{why}", as_json)
+
+
+@app.command()
+def discard(
+    name: Annotated[str, typer.Argument(help="The name that the messages are under.")],
+    reason: Reason,
+    operator: Operator,
+    yes: Yes = False,
+    merchant: MerchantOption = None,
+    env: EnvironmentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop trying the messages that wait for a destination. They are counted first, and kept as failed."""
+    from tallyhook_shared.cases.actions import Signature
+    from tallyhook_shared.messages import stranded
+
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, env)
+    with open_database(settings) as database:
+        with database.transaction() as connection:
+            count = stranded.count_waiting(connection, scope, name)
+        typer.echo(f"Messages waiting: {count}", err=True)
+        if count and not yes:
+            typer.confirm("Discard them?", abort=True, err=True)
+        with database.transaction(long=True) as connection:
+            count = count and stranded.discard(connection, settings, scope, name, Signature(operator, reason))
+    _report({"discarded": count}, f"Discarded: {count}", as_json)
+
+
+def _set_paused(
+    name: str, reason: str, who: str, merchant: str | None, env: EnvironmentOption, as_json: bool, *, paused: bool
+) -> None:
+    from tallyhook_shared.cases.actions import Signature
+    from tallyhook_shared.messages.destinations import set_paused
+
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, env)
+    with open_database(settings) as database, database.transaction() as connection:
+        changed = set_paused(connection, settings, scope, name, Signature(who, reason), paused=paused)
+    line = f"{name} {'is now' if changed else 'was already'} {'paused' if paused else 'running'}."
+    _report({"destination": name, "paused": paused}, line, as_json)
+
+
+def _report(result: object, line: str, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        say(line)

@@ -1,5 +1,135 @@
-"""Commands."""
+"""`tallyhook messages`: what was sent, what waits, and sending again."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-app = typer.Typer()
+from tallyhook.cli.context import (
+    EnvironmentOption,
+    JsonOption,
+    MerchantOption,
+    load_settings,
+    open_database,
+    pick_scope,
+)
+from tallyhook.cli.output import Cursor, Limit, Operator, Reason, Yes, print_fields, print_json, print_page, say
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.text import is_name
+
+if TYPE_CHECKING:
+    from tallyhook_shared.messages.store import Selection
+
+app = typer.Typer(help="Messages to destinations.")
+
+Finished = Literal["failed", "no_contact", "summarised", "delivered"]
+Type = Annotated[
+    Literal["order.updated", "liquidation.warning", "case.opened", "cases.summarised"] | None, typer.Option("--type")
+]
+DestinationOption = Annotated[str | None, typer.Option("--destination", metavar="NAME")]
+OrderOption = Annotated[str | None, typer.Option("--order", metavar="ORDER_NO")]
+
+_ID_HELP = "The number in the list, or a msg_… id for its copy to each destination."
+_COLUMNS = ("id", "created_at", "type", "destination", "state", "attempts", "order_no", "user_id", "last_error")
+
+
+@app.command("list")
+def list_(
+    state: Annotated[Literal["pending", Finished] | None, typer.Option()] = None,
+    destination: DestinationOption = None,
+    type: Type = None,
+    order_no: OrderOption = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+    merchant: MerchantOption = None,
+    env: EnvironmentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List messages, newest first."""
+    from tallyhook_shared.database.pages import Window
+    from tallyhook_shared.messages.store import Selection, list_messages
+
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, env)
+    with open_database(settings) as database, database.transaction() as connection:
+        page = list_messages(connection, scope, Window(limit, cursor), Selection(state, destination, type, order_no))
+    print_page([each.view() for each in page.items], page.next_cursor, _COLUMNS, title="Messages", as_json=as_json)
+
+
+@app.command()
+def show(
+    id: Annotated[str, typer.Argument(help=_ID_HELP)],
+    destination: DestinationOption = None,
+    merchant: MerchantOption = None,
+    env: EnvironmentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a message with its body."""
+    from tallyhook_shared.database.pages import Window
+    from tallyhook_shared.messages.store import Selection, list_messages, read_body
+
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, env)
+    with open_database(settings) as database, database.transaction() as connection:
+        copies = list_messages(connection, scope, Window(), _with_id(Selection(destination=destination), id)).items
+        if not copies:
+            raise Refused("UNKNOWN_MESSAGE", f"{scope.environment} has no message {id}")
+        if len(copies) > 1:
+            choices = ", ".join(f"{each.id} ({each.destination})" for each in copies)
+            raise Refused("SEVERAL_MESSAGES", f"it has a copy for each destination; show one of: {choices}")
+        body = read_body(connection, copies[0].id)
+    if as_json:
+        print_json(copies[0].view() | {"body": json.loads(body, parse_float=str)})
+        return
+    print_fields(copies[0].view())
+    print_json(json.loads(body, parse_float=str))
+
+
+@app.command()
+def replay(
+    id: Annotated[str | None, typer.Argument(help=_ID_HELP)] = None,
+    *,
+    reason: Reason,
+    operator: Operator,
+    state: Annotated[Finished | None, typer.Option(show_default="failed, unless an id is given")] = None,
+    destination: DestinationOption = None,
+    type: Type = None,
+    order_no: OrderOption = None,
+    yes: Yes = False,
+    merchant: MerchantOption = None,
+    env: EnvironmentOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send one message again, or all that match. More than one are counted first."""
+    from tallyhook_shared.cases.actions import Signature
+    from tallyhook_shared.messages import store
+    from tallyhook_shared.messages.destinations import find_destination
+
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, env)
+    if destination is not None:
+        find_destination(settings, scope, destination)
+    which = _with_id(store.Selection(state, destination, type, order_no), id)
+    with open_database(settings) as database:
+        with database.transaction(long=True) as connection:
+            count = store.count_replayable(connection, settings, scope, which)
+        if id is not None and not count:
+            raise Refused("NOT_REPLAYABLE", f"message {id} is unknown, still pending, or its destination is gone")
+        if count > (0 if id is None else 1):
+            typer.echo(f"Messages to send again: {count}", err=True)
+            if not yes:
+                typer.confirm("Replay them?", abort=True, err=True)
+        with database.transaction(long=True) as connection:
+            count = count and store.replay(connection, settings, scope, which, Signature(operator, reason))
+    if as_json:
+        print_json({"replayed": count})
+    else:
+        say(f"Queued again: {count}")
+
+
+def _with_id(which: "Selection", id: str | None) -> "Selection":
+    if id is None:
+        return which
+    if not is_name(id):
+        raise Refused("UNKNOWN_MESSAGE", "a message's id is a number, or starts with msg_")
+    return which._replace(id=int(id)) if id.isdecimal() and len(id) < 19 else which._replace(message_id=id)

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_json, execute
-from tallyhook_shared.settings.destinations import MessageType
 
 RETRY_FOR = timedelta(days=3)
 
@@ -17,11 +16,13 @@ MessageState = Literal["pending", "delivered", "no_contact", "summarised", "fail
 class Outgoing(NamedTuple):
     id: int
     message_id: str
-    type: MessageType
+    type: str
     user_id: str | None
     body: str
-    priority: int
-    expired: bool  # this attempt is its last
+    priority: int = 0
+    expired: bool = False  # this attempt is its last
+    contact: Mapping[str, str] | None = None  # read only for a reminder
+    surplus: bool = False  # an alert that is to be counted instead of sent
 
 
 class Attempt(NamedTuple):
@@ -40,7 +41,7 @@ def read_outgoing(connection: Connection, ids: Collection[int]) -> dict[int, Out
         ids=list(ids),
         retry_for=RETRY_FOR,
     )
-    return {row[0]: Outgoing._make(row) for row in rows.all()}
+    return {row[0]: Outgoing(*row) for row in rows.all()}
 
 
 def record_attempts(connection: Connection, attempts: Mapping[int, Attempt]) -> None:

@@ -125,6 +125,15 @@ def given_up_cause(scope: Scope, destination: str) -> str:
     return cause("task_failed", destination_channel(scope, destination))
 
 
+def lift_old_dismissal(connection: Connection, scope: Scope, destination: str) -> None:
+    """A dismissal silences that case for a day. For longer, it would hide every message that is given up later."""
+    execute(
+        connection,
+        "UPDATE tallyhook.cases SET cause = NULL WHERE cause = :cause AND closed_at < now() - interval '1 day'",
+        cause=given_up_cause(scope, destination),
+    )
+
+
 def _has_failed(connection: Connection, scope: Scope, destination: str) -> bool:
     return bool(list_messages(connection, scope, Window(1), Selection("failed", destination)).items)
 

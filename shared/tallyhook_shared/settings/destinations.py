@@ -2,13 +2,12 @@
 
 import base64
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
+from tallyhook_shared.messages.message import MessageType as MessageType
 from tallyhook_shared.settings.fields import Listed, Table, url_with_scheme
-
-MessageType = Literal["order.updated", "liquidation.warning", "case.opened"]
 
 
 def _signing_secret(secret: SecretStr) -> SecretStr:
@@ -40,6 +39,17 @@ class AppriseDestination(_Destination):
     url: SecretStr
     templates: Path | None = None
     concurrency: Annotated[int, Field(ge=1, le=64)] = 8
+
+    @model_validator(mode="after")
+    def _users_get_only_what_is_theirs(self) -> Self:
+        """A URL with a contact in it reaches traders, who get warnings unless `types` asks for more, and no cases."""
+        if "{{" not in self.url.get_secret_value():
+            return self
+        if "types" not in self.model_fields_set:
+            object.__setattr__(self, "types", frozenset({"liquidation.warning"}))
+        elif "case.opened" in self.types:
+            raise ValueError("a url with a contact reaches users, so case.opened needs a destination of its own")
+        return self
 
 
 class PythonDestination(_Destination):

@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from standardwebhooks import Webhook
 
 from tallyhook_shared.messages.deliveries import Outgoing
@@ -15,6 +17,8 @@ from tallyhook_shared.settings.destinations import HttpDestination
 from tallyhook_workers.destinations.senders import DELIVERED, Receipt
 
 _LONGEST_RETRY_AFTER = 3600
+_DRAIN_SECONDS = 0.1
+_DRAIN_BYTES = 65536
 
 
 class HttpSender:
@@ -28,6 +32,7 @@ class HttpSender:
     def _session(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
+            auto_decompress=False,
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"content-type": "application/json", "user-agent": "Tallyhook"},
         )
@@ -40,22 +45,30 @@ class HttpSender:
             "webhook-signature": " ".join(each.sign(message.message_id, now, message.body) for each in self._signers),
         }
         try:
-            async with (
-                asyncio.timeout(CALL_SECONDS),
-                self._session.post(
+            async with asyncio.timeout(CALL_SECONDS - _DRAIN_SECONDS):
+                got = await self._session.post(
                     self._url, data=message.body.encode(), headers=headers, allow_redirects=False
-                ) as got,
-            ):
-                if 200 <= got.status < 300:
-                    return DELIVERED
-                return Receipt("pending", f"HTTP {got.status}", _seconds(got.headers.get("retry-after", "")))
+                )
         except TimeoutError:
             return Receipt("pending", f"no answer within {CALL_SECONDS} s")
         except aiohttp.ClientError as error:
             return Receipt("pending", f"no answer: {type(error).__name__}")
+        async with got:
+            if not got.content.is_eof():
+                await _drain(got.content)
+        if 200 <= got.status < 300:
+            return DELIVERED
+        return Receipt("pending", f"HTTP {got.status}", _seconds(got.headers.get("retry-after", "")))
 
     async def close(self) -> None:
         await self._session.close()
+
+
+async def _drain(body: aiohttp.StreamReader) -> None:
+    """The status has decided. A connection is reused only if the body was read, which is worth a short wait."""
+    with suppress(TimeoutError, asyncio.IncompleteReadError, aiohttp.ClientError, HttpProcessingError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            await body.readexactly(_DRAIN_BYTES)
 
 
 def _seconds(retry_after: str) -> float:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from tallyhook_shared.cases.model import NewCase, cause
 from tallyhook_shared.cases.store import close_causes, open_cases
 from tallyhook_shared.messages.deliveries import Attempt, Outgoing, read_outgoing, record_attempts
+from tallyhook_shared.messages.store import lift_old_dismissal
 from tallyhook_shared.queue.channels import Channel, destination_channel
 from tallyhook_shared.queue.lanes import LATE
 from tallyhook_shared.queue.tasks import Later, Task, bring_channel_forward
@@ -16,6 +17,7 @@ from tallyhook_workers.destinations.senders import Receipt, Sender
 from tallyhook_workers.engine.work import Result, Results
 
 _LONGEST_WAIT = 20  # short, because the channel's probing is what spares a destination that is down
+_LONGEST_WAIT_FOR_A_RECIPIENT = 1800
 
 
 class DestinationLine:
@@ -38,12 +40,14 @@ class DestinationLine:
             attempts[message.id] = Attempt(state, receipt.error)
             context = {"destination": self._name, "message_id": message.message_id, "error": receipt.error}
             if state == "pending":  # behind fresh messages, so that one which is always refused blocks none
-                later = Later(task.next_wait(_LONGEST_WAIT), priority=message.priority | LATE)
+                longest = _LONGEST_WAIT_FOR_A_RECIPIENT if receipt.recipient else _LONGEST_WAIT
+                later = Later(task.next_wait(longest), priority=message.priority | LATE)
                 results[message.id] = Result("retrying", context, later)
             else:
                 results[message.id] = Result(state, context)
         record_attempts(connection, attempts)
         if any(attempt.state == "failed" for attempt in attempts.values()):
+            lift_old_dismissal(connection, self._scope, self._name)
             detail = f"Messages to {self._name} were given up after three days. They are kept, and can be replayed."
             case = NewCase(self._scope, "task_failed", destination_channel(self._scope, self._name), detail)
             open_cases(connection, self._settings, [case._replace(destination=self._name)])

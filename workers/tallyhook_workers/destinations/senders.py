@@ -6,9 +6,10 @@ from tallyhook_shared.messages.deliveries import MessageState, Outgoing
 
 
 class Receipt(NamedTuple):
-    state: MessageState  # "pending" is a failure of the destination, to be retried
+    state: MessageState  # "pending" is a failure, to be retried
     error: str | None = None  # never with the URL, which can hold a token
     retry_after: float = 0
+    recipient: str | None = None  # set if the service answered, and may object only to this recipient
 
 
 DELIVERED = Receipt("delivered")

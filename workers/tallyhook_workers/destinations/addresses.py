@@ -1,0 +1,70 @@
+"""An Apprise URL with places for a contact's values, each of which is exactly one recipient."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from urllib.parse import quote, unquote
+
+from apprise import Apprise, NotifyBase
+
+_PLACE = re.compile(r"\{\{\s*contact\.([A-Za-z]\w*)\s*(?:\|\s*urlencode\s*)?\}\}", re.ASCII)
+# What may stand before a place: it is in the user name, the path, `to=`, or a field of a `json://` or `form://` call.
+_BEFORE_A_PLACE = re.compile(r"\w+://[^/?]*(/[^?]*|(/[^?]*)?\?(.*&)?(to|[:-][\w.-]+)=[^&]*)")
+_IN_THE_USER_NAME = re.compile(r"\w+://[^/?@]*\0[^/?@\0]*@")
+
+# Apprise splits at commas, spaces and more after it has decoded a URL, so escaping a value would not be enough.
+_RECIPIENT = re.compile(
+    r"[\w+'-]+(\.[\w+'-]+)*@([a-z0-9-]+\.)+[a-z0-9-]+"  # an e-mail address
+    r"|[@#+-]?[a-z0-9][\w.-]*",  # a number, a chat id, a handle or a key
+    re.ASCII | re.IGNORECASE,
+)
+_WRITTEN_PHONE = re.compile(r"\+(?:[ ().-]*[0-9]){7,15}")
+_SAMPLES = ("user@example.com", "+15551234567", "123456789", "sample", "a" * 30, "a" * 64)
+
+
+class UnusableContact(Exception):
+    """Says which value is at fault, and never what it is."""
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        """Raises ValueError, with words that do not quote the URL."""
+        self._url = url
+        self.fields = sorted(set(_PLACE.findall(url)))
+        if re.search(r"\{\{|\}\}|\{%", _PLACE.sub("", url)):
+            raise ValueError("url: the only template that it can hold is {{ contact.NAME }}")
+        for place in _PLACE.finditer(url):
+            before, after = _PLACE.sub("x", url[: place.start()]), _PLACE.sub("x", url[place.end() :])
+            if not (_BEFORE_A_PLACE.fullmatch(before) or _IN_THE_USER_NAME.match(f"{before}\0{after}")):
+                raise ValueError(f"url: contact.{place[1]} can be a recipient, but not the scheme, host or an option")
+        samples = itertools.islice(itertools.product(_SAMPLES, repeat=len(self.fields)), 250)
+        if not any(self._load(dict(zip(self.fields, values, strict=True))) is not None for values in samples):
+            raise ValueError("url: Apprise does not accept it, or finds no recipient in it")
+
+    def service_for(self, contact: Mapping[str, str]) -> NotifyBase:
+        """Connects to nothing. Raises UnusableContact."""
+        service = self._load({field: _recipient(field, contact) for field in self.fields})
+        if service is None:
+            raise UnusableContact(f"the contact's {' or '.join(self.fields)} is not a recipient for this service")
+        return service
+
+    def _load(self, values: Mapping[str, str]) -> NotifyBase | None:
+        service = Apprise.instantiate(_PLACE.sub(lambda place: quote(values[place[1]], safe=""), self._url))
+        if service is None:
+            return None
+        # A service drops a recipient that it cannot read, and some then write to the account's owner instead.
+        understood = unquote(service.url(privacy=False)).lower()  # type: ignore[no-untyped-call]
+        is_lost = any(value.lstrip("@#+").lower() not in understood for value in values.values())
+        has_nobody = service.service_name == "E-Mail" and not getattr(service, "targets", None)
+        return None if is_lost or has_nobody else service
+
+
+def _recipient(field: str, contact: Mapping[str, str]) -> str:
+    value = contact.get(field, "").strip()
+    if not value:
+        raise UnusableContact(f"the contact has no {field}" if contact else "the user has no contact")
+    if _WRITTEN_PHONE.fullmatch(value):
+        return re.sub(r"[ ().-]", "", value)
+    if not _RECIPIENT.fullmatch(value):
+        raise UnusableContact(f"the contact's {field} is not exactly one recipient")
+    return value

@@ -1,0 +1,148 @@
+"""The words of reminders and alerts. A template is plain text: its first line is the subject, the rest the body."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from decimal import ROUND_DOWN, Decimal
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import structlog
+from jinja2 import Environment, StrictUndefined, Template, TemplateSyntaxError
+
+from tallyhook_shared.amounts import format_amount
+from tallyhook_shared.messages.message import Message, MessageType
+from tallyhook_shared.messages.storms import SUMMARY
+from tallyhook_shared.text import printable
+
+log = structlog.get_logger()
+
+_DEFAULTS = Path(__file__).with_name("templates")
+_TYPES = (*get_args(MessageType), SUMMARY)
+# No escaping here: Apprise is told that the result is text, and escapes it for the format of each service.
+_JINJA = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+_MENTION = re.compile(r"(?<=<)(?=@)|(?<=@)(?=(?:everyone|here|channel|all|room)\b)")
+_MARKUP = re.compile(r"[<>\[\]*`~|\\&]|\b_+|_+\b")
+
+
+class Text(NamedTuple):
+    subject: str
+    body: str
+
+
+class Templates:
+    def __init__(self, folder: Path | None) -> None:
+        """Reads and tries every template. Raises ValueError."""
+        self._defaults = dict(_load(_DEFAULTS))
+        self._own = dict(_load(folder)) if folder else {}
+
+    def render(self, message: Message, contact: Mapping[str, str]) -> Text:
+        locale = _locale(contact.get("locale", ""))
+        parents = (locale.rsplit("-", cut)[0] for cut in range(3))
+        if own := next(filter(None, (self._own.get((each, message.type)) for each in (*parents, ""))), None):
+            try:
+                return _render(own, message, contact)
+            except Exception as error:  # a warning in the default words is better than none
+                log.warning("a template failed, so the default is used", message_id=message.id, error=_describe(error))
+        return _render(self._defaults["", message.type], message, contact)
+
+
+def _load(folder: Path) -> Iterator[tuple[tuple[str, str], Template]]:
+    """By locale and type."""
+    paths = [path for pattern in ("[!.]*.txt", "[!.]*/[!.]*.txt") for path in sorted(folder.glob(pattern))]
+    if not paths:
+        raise ValueError(f"templates: {folder} is not a folder with templates, such as liquidation.warning.txt")
+    for path in paths:
+        if path.stem not in _TYPES:
+            raise ValueError(f"template {path}: its name must be one of {', '.join(f'{t}.txt' for t in _TYPES)}")
+        try:
+            template = _JINJA.from_string(path.read_text(encoding="utf-8-sig"))
+            for sample in _samples(path.stem):
+                _render(template, sample, {})
+        except Exception as error:
+            raise ValueError(f"template {path}: {_describe(error)}") from None
+        yield ("" if path.parent == folder else _locale(path.parent.name), path.stem), template
+
+
+def _samples(type: Any) -> Iterator[Message]:
+    """One for each branch that a template is likely to have."""
+    if type == SUMMARY:
+        data = {"count": 2, "kinds": {"mismatch": 2}, "agent_code": "SHOP01", "environment": "production"}
+        yield replace(Message.sample("case.opened"), type=SUMMARY, data=data)
+    elif type == "liquidation.warning":
+        payload = Message.sample(type).data["payload"]
+        for position in (payload["object"], {"type": "CROSS", "symbol": "", "side": "", "positionId": ""}):
+            for stage in ("FIRST", "UPGRADE", "REMINDER"):
+                for severity in ("NORMAL", "HIGH"):
+                    changes = {"object": position, "eventType": stage, "severity": severity}
+                    yield Message.sample(type, severity=severity, payload=payload | changes)
+    else:
+        yield Message.sample(type)
+
+
+def _render(template: Template, message: Message, contact: Mapping[str, str]) -> Text:
+    def with_values(clean: Callable[[str], str]) -> list[str]:
+        data = _cleaned(message.data, clean)
+        names = vars(message) | {"data": data, "contact": defaultdict(str, _cleaned(contact, clean))}
+        if message.type == "liquidation.warning":
+            names["warning"] = _warning(data)
+        return [part.strip() for part in template.render(names).lstrip().partition("\n")]
+
+    text = Text(with_values(_for_a_subject)[0], with_values(_for_a_body)[2])
+    if not text.body:
+        raise ValueError("it needs a subject on its first line, and a body below")
+    return text
+
+
+def _for_a_body(value: str) -> str:
+    """One line, and no mention that would ring a whole chat."""
+    return _MENTION.sub("\N{ZERO WIDTH SPACE}", printable(value, 1000))
+
+
+def _for_a_subject(value: str) -> str:
+    """Apprise escapes a body, but hands many services the subject as it is."""
+    return _MARKUP.sub(" ", _for_a_body(printable(value, 128)))
+
+
+def _cleaned(value: object, clean: Callable[[str], str], depth: int = 8) -> Any:
+    if isinstance(value, Mapping):
+        return {clean(key): _cleaned(each, clean, depth - 1) for key, each in value.items()} if depth else {}
+    if isinstance(value, list):
+        return [_cleaned(each, clean, depth - 1) for each in value] if depth else []
+    return clean(value) if isinstance(value, str) else value
+
+
+def _warning(data: Mapping[str, Any]) -> dict[str, object]:
+    """What a trader needs to know. A field that the platform left out is empty."""
+    payload = data["payload"]
+    position = payload["object"] if isinstance(payload.get("object"), dict) else {}
+    return {
+        "stage": payload.get("eventType") or "",
+        "high": data["severity"] == "HIGH",
+        "isolated": position.get("type") == "ISOLATED",
+        "symbol": position.get("symbol") or "",
+        "side": str(position.get("side") or "").lower(),
+        "risk": _percent(payload.get("riskRatio")),
+        "warning_level": _percent(payload.get("minLargePositionValue")),
+        "high_level": _percent(payload.get("liquidationHighRiskThreshold")),
+        "seen_at": f"{datetime.fromisoformat(data['occurred_at']).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+    }
+
+
+def _percent(ratio: object) -> str:
+    """Cut and not rounded, so that a ratio just below a level never reads as that level."""
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,18})?", str(ratio)):
+        return ""
+    return format_amount((Decimal(str(ratio)) * 100).quantize(Decimal("0.01"), ROUND_DOWN)) + "%"
+
+
+def _locale(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, TemplateSyntaxError):
+        return f"line {error.lineno}: {error.message}"
+    return "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else printable(str(error), 300)

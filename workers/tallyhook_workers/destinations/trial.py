@@ -1,0 +1,58 @@
+"""Sending one test message from this process, past the queue."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from uuid import uuid4
+
+import uvloop
+
+from tallyhook_shared.database.statements import as_json
+from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.messages.deliveries import Outgoing
+from tallyhook_shared.messages.message import Message
+from tallyhook_shared.scope import Scope
+from tallyhook_shared.settings.destinations import Destination
+from tallyhook_workers.destinations.apprise import AppriseSender
+from tallyhook_workers.destinations.handlers import Handler
+from tallyhook_workers.destinations.http import HttpSender
+from tallyhook_workers.destinations.kinds import naming_mistakes
+from tallyhook_workers.destinations.senders import DELIVERED, Receipt, Sender
+from tallyhook_workers.engine.work import ItemError
+
+
+def send_trial(
+    database: Database, scope: Scope, name: str, destination: Destination, contact: Mapping[str, str]
+) -> Receipt:
+    samples = [Message.sample(type, **scope._asdict()) for type in sorted(destination.types)]
+    if destination.kind == "http":  # under a type of its own, since a backend would book a sample order
+        message = Message(f"msg_{uuid4().hex}", "destination.test", datetime.now(UTC), scope._asdict())
+        return uvloop.run(_send(HttpSender(destination), message, contact))
+    if destination.kind == "python":
+        with naming_mistakes(scope, name):
+            handler = Handler(destination.function)
+        return _rehearse(database, handler, samples)
+    with naming_mistakes(scope, name):
+        sender = AppriseSender(destination, subject_prefix="[Test] ")
+    if sender.address.fields and not contact:
+        raise Refused("NO_CONTACT", f"say who gets the test: --user USER_ID, or --contact {sender.address.fields[0]}=…")
+    return uvloop.run(_send(sender, samples[0], contact))
+
+
+async def _send(sender: Sender, message: Message, contact: Mapping[str, str]) -> Receipt:
+    body = as_json({"type": message.type, "timestamp": message.timestamp, "data": message.data})
+    try:
+        return await sender.send(Outgoing(0, message.id, message.type, None, body, contact=contact))
+    finally:
+        await sender.close()
+
+
+def _rehearse(database: Database, handler: Handler, samples: list[Message]) -> Receipt:
+    try:
+        with database.transaction() as connection:
+            for message in samples:
+                handler.run(message, connection)
+            connection.rollback()
+    except ItemError as error:
+        return Receipt("failed", str(error))
+    return DELIVERED
