@@ -126,7 +126,7 @@ def _requeue_notifications(connection: Connection, scope: Scope, ids: Collection
     rows = execute(
         connection,
         """
-        SELECT n.key, n.order_no, array_remove(array_agg(c.cause), NULL) AS causes, max(c.id) AS case_id
+        SELECT n.key, n.order_no, array_remove(array_agg(CAST(c.cause AS text)), NULL) AS causes, max(c.id) AS case_id
         FROM tallyhook.notifications AS n LEFT JOIN tallyhook.cases AS c
           ON c.subject = n.id
           OR c.notification_key = n.key AND c.agent_code = n.agent_code AND c.closed_at IS NOT NULL

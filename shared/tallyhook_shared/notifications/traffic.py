@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.scope import Scope
 
-BATCH = 20_000
+BATCH = 10_000
 
 _COUNTED_TO = "(SELECT coalesce(max(last_id), 0) FROM tallyhook.traffic)"
 _UNCOUNTED = f"""

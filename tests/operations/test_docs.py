@@ -1,0 +1,35 @@
+"""The runbook and the list of commands leave nothing out."""
+
+import re
+from pathlib import Path
+from typing import get_args
+
+from typer.main import get_command
+
+from tallyhook.cli.main import app
+from tallyhook_shared.cases.model import CaseKind
+
+ROOT = Path(__file__).parents[2]
+RUNBOOK = (ROOT / "docs/runbook.md").read_text()
+
+
+def commands(group, prefix=""):
+    for name, command in group.commands.items():
+        yield from commands(command, f"{name} ") if hasattr(command, "commands") else [prefix + name]
+
+
+def test_the_runbook_has_a_whole_entry_for_every_case_kind_and_alert():
+    alerts = re.findall(r"- alert: (\w+)", (ROOT / "deploy/prometheus/alerts.yaml").read_text())
+    entries = dict(re.findall(r"^### `(\w+)`\n(.*?)(?=^#|\Z)", RUNBOOK, re.MULTILINE | re.DOTALL))
+
+    assert set(entries) == {*get_args(CaseKind), *alerts}
+    whole = re.compile(r"\w.*\*\*Money at risk:\*\* .+\*\*Do:\*\* .", re.DOTALL)
+    assert [name for name, text in entries.items() if not whole.search(text)] == []
+
+
+def test_every_command_is_listed_and_the_runbook_names_no_other():
+    existing = set(commands(get_command(app)))
+    first_cells = re.findall(r"^\| (`[a-z].*?) \|", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)
+
+    assert set(re.findall(r"`(.+?)`", " ".join(first_cells))) == existing
+    assert [each for each in re.findall(r"`tallyhook ([^`]+)`", RUNBOOK) if not each.startswith(tuple(existing))] == []

@@ -1,0 +1,151 @@
+"""An operator's decision moves money once, and only as it was shown."""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import pytest
+
+from tallyhook.operations import cases, orders
+from tallyhook.operations.orders import Verdict
+from tallyhook_shared.cases.actions import Signature
+from tallyhook_shared.errors import Refused
+from tests.harness import bodies
+from tests.harness.site import PRODUCTION
+
+BY = Signature("on-call", "checked with the platform")
+
+
+@pytest.fixture
+def dead(site, cli):
+    """The case of a deposit of 40 out of 100."""
+    site.fund("100")
+    site.save("DP-1", "IN", "40")
+    site.deliver(bodies.funds("DP-1", "DEAD", direction="IN", amount="40"))
+    return cli.case("dead_order")
+
+
+def test_settling_shows_the_change_asks_and_is_recorded(site, cli, dead):
+    declined = cli.invoke("cases", "settle", dead, "--as", "failed", "--reason", "r", input="n\n")
+    assert "Available goes from 60 to 100, held from 40 to 0." in declined.output
+    with pytest.raises(Refused, match="reason"):
+        cli("cases", "settle", dead, "--as", "FAILED", "--reason", " ", "--yes")
+    assert (declined.exit_code, site.balance()) == (1, ("60", "40"))
+
+    cli.act("cases", "settle", dead, "--as", "FAILED", input="y\n")
+
+    assert (site.order("DP-1")["status"], site.balance(), site.cases()) == ("FAILED", ("100", "0"), [])
+    assert cli.json("cases", "show", dead)["resolution"] == "settled as FAILED by on-call: checked with the platform"
+    assert site.sql("SELECT operator, action, reason, case_id FROM tallyhook.actions") == [
+        ("on-call", "settle", "checked with the platform", dead)
+    ]
+    site.pass_time(3601)
+    site.work()
+    assert site.sql("SELECT is_send FROM tallyhook.calls") == [(False,)], "the decision is checked an hour later"
+
+
+@pytest.mark.parametrize("through_the_case", [(True, True), (True, False), (False, False)])
+def test_two_operators_at_once_move_money_once(site, dead, through_the_case):
+    together = Barrier(2)
+
+    def settle(verdict, through_the_case):
+        with site.database.transaction() as connection:
+            on_case = cases.read_case(connection, site.settings, PRODUCTION, dead).revision
+            on_order = orders.preview_settlement(connection, PRODUCTION, "DP-1", verdict).revision
+        together.wait(30)
+        try:
+            with site.database.transaction() as connection:
+                if through_the_case:
+                    cases.act(connection, site.settings, PRODUCTION, dead, "settle", BY, on_case, verdict)
+                else:
+                    orders.settle_order(connection, site.settings, PRODUCTION, "DP-1", verdict, BY, on_order)
+        except Refused as refused:
+            return refused.code
+        return verdict.status
+
+    with ThreadPoolExecutor(2) as pool:
+        results = set(pool.map(settle, [Verdict("SUCCESS"), Verdict("FAILED")], through_the_case))
+
+    order = site.order("DP-1")
+    assert results == {"STALE", order["status"]}
+    assert (order["version"], site.balance()) == (3, {"SUCCESS": ("60", "0"), "FAILED": ("100", "0")}[order["status"]])
+
+
+def test_an_action_is_refused_once_the_order_has_changed(site, cli):
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1", amount="30", orderId=1))
+    case = cli.json("cases", "show", cli.case("mismatch"))
+    site.deliver(bodies.funds("WD-1"))
+
+    refusal = cli.refusal("cases", "settle", case["id"], "--as", "FAILED", "--revision", case["revision"], "--yes")
+
+    assert "changed since it was shown" in refusal
+    assert site.balance() == ("25.5", "0")
+
+
+def test_siding_with_the_platform_closes_the_contradiction_and_its_callback(site, cli):
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1", "FAILED"), bodies.funds("WD-1"))
+    assert site.case_kinds() == ["contradiction"]
+
+    assert "overrides a result that is final" in cli.act("orders", "settle", "WD-1", "--as", "SUCCESS", "--yes")
+
+    assert (site.balance(), site.cases()) == (("25.5", "0"), [])
+    assert {each["state"] for each in site.get("/notifications")["items"]} == {"processed"}
+
+
+def test_only_a_transfer_all_takes_an_amount_and_it_needs_one(site, cli):
+    site.save("ALL", amount=None)
+    site.save("FIXED")
+    settle = ("orders", "settle", "--as", "SUCCESS", "--yes")
+    assert "give the amount" in cli.refusal(*settle, "ALL")
+    assert "decimal string" in cli.refusal(*settle, "ALL", "--amount", "1,234")
+    assert "only for a transfer-all" in cli.refusal(*settle, "FIXED", "--amount", "30")
+    assert "no simulated order" in cli.refusal(*settle, "FIXED", "--env", "simulated")
+
+    cli.act(*settle, "ALL", "--amount", "113.07")
+    assert "already" in cli.refusal(*settle, "ALL", "--amount", "113.070")
+    cli.act(*settle, "ALL", "--amount", "110")
+
+    assert site.balance() == ("110", "0")
+
+
+def test_an_original_and_its_reversals_keep_telling_one_story(site, cli):
+    def settle(order_no, status):
+        return "orders", "settle", order_no, "--as", status, "--yes"
+
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1"))
+    site.reverse("RV-1", "WD-1")
+    cli.act(*settle("RV-1", "FAILED"))
+    assert site.balance() == ("25.5", "0")
+    site.reverse("RV-2", "WD-1")
+    assert "RV-2 is PENDING" in cli.refusal(*settle("RV-1", "SUCCESS"))
+    assert "RV-2 is PENDING" in cli.refusal(*settle("WD-1", "FAILED"))
+    assert "only a Contract order" in cli.refusal(*settle("RV-2", "REVERSED"))
+
+    cli.act(*settle("RV-2", "SUCCESS"))
+    assert (site.order("WD-1")["status"], site.balance()) == ("REVERSED", ("0", "0"))
+    assert "RV-2 is SUCCESS" in cli.refusal(*settle("WD-1", "SUCCESS"))
+    assert "RV-2 is SUCCESS" in cli.refusal(*settle("RV-1", "SUCCESS"))
+
+    cli.act(*settle("RV-2", "FAILED"))
+    assert (site.order("WD-1")["status"], site.balance()) == ("SUCCESS", ("25.5", "0"))
+    cli.act(*settle("WD-1", "FAILED"))
+    assert "is FAILED" in cli.refusal(*settle("RV-1", "SUCCESS"))
+
+
+def test_a_hold_is_not_released_under_a_send_and_nothing_is_sent_afterwards(site, cli):
+    site.fund("100")
+    site.save("DP-1", "IN", "40", submit=True)
+    settle = ("orders", "settle", "DP-1", "--as", "FAILED", "--yes")
+    site.sql("UPDATE tallyhook.tasks SET lease = gen_random_uuid(), leased_until = now() + interval '25 seconds'")
+    site.sql("INSERT INTO tallyhook.calls (order_id, is_send, endpoint) SELECT id, true, 'x' FROM tallyhook.orders")
+    assert "under way" in cli.refusal(*settle)
+    assert site.balance() == ("60", "40")
+    site.pass_time(26)
+
+    assert "A send may have reached the platform" in cli.act(*settle)
+    site.work()
+
+    assert site.balance() == ("100", "0")
+    assert site.sql("SELECT count(*) FROM tallyhook.calls WHERE is_send") == [(1,)]
