@@ -1,1 +1,1 @@
-"""Watching an installation from outside Celery: its metrics, and the doctor's checks."""
+"""The metrics of an installation, measured outside Celery."""

@@ -57,3 +57,21 @@ def writes(connection: Connection) -> dict[str, Writes]:
     """By table. Postgres keeps these counts anyway, so no writer pays for them; they can be some seconds behind."""
     select = "SELECT relname, n_tup_ins, n_tup_del FROM pg_stat_user_tables WHERE schemaname = 'tallyhook'"
     return {row[0]: Writes(row[1], row[2]) for row in execute(connection, select)}
+
+
+def server_settings(connection: Connection, names: Collection[str]) -> dict[str, str]:
+    """As a session starts with them, before a transaction sets its own."""
+    rows = execute(connection, "SELECT name, reset_val FROM pg_settings WHERE name = ANY (:names)", names=list(names))
+    return {row[0]: row[1] for row in rows}
+
+
+def is_read_only(connection: Connection) -> bool:
+    return bool(execute(connection, "SELECT current_setting('transaction_read_only') = 'on'").scalar_one())
+
+
+def count_standbys(connection: Connection) -> int:
+    return int(execute(connection, "SELECT count(*) FROM pg_stat_replication").scalar_one())
+
+
+def clock(connection: Connection) -> float:
+    return float(execute(connection, "SELECT date_part('epoch', clock_timestamp())").scalar_one())

@@ -1,0 +1,1 @@
+"""`tallyhook doctor`: tests an installation without changing it, and says what to do about each finding."""

@@ -1,0 +1,65 @@
+"""Settings that are valid and still leave a gap, and the health of the destinations. Nothing is sent."""
+
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from tallyhook.doctor.findings import Finding, advice, ok, problem
+from tallyhook_shared.database import vitals
+from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.queue import channels
+from tallyhook_shared.settings.model import Merchant, Settings
+from tallyhook_workers.destinations.kinds import check_destinations
+from tallyhook_workers.parties import parties
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def check_settings(settings: Settings) -> Iterator[Finding]:
+    yield ok(f"The settings are valid. Merchants: {', '.join(settings.merchants)}.")
+    for label, merchant in settings.merchants.items():
+        yield from _gaps(f"merchants.{label}", merchant)
+
+
+def _gaps(name: str, merchant: Merchant) -> Iterator[Finding]:
+    url = urlsplit(merchant.platform_url)
+    if url.scheme != "https" and url.hostname not in _LOOPBACK:
+        yield advice(f"{name}.platform_url is not encrypted, and its answers move money.", "Use https.")
+    for environment, table in merchant.environments.items():
+        if not table.api_tokens:
+            yield advice(f"{name}.{environment} has no api_tokens, so no order can be saved.", "Add one.")
+    if merchant.production:
+        wanted = {"liquidation.warning": "no user is warned", "case.opened": "nobody is told of a case"}
+        if merchant.wallet == "external":
+            wanted["order.updated"] = "your wallet hears of no change"
+        for message_type, loss in wanted.items():
+            if not any(message_type in each.types for each in merchant.production.destinations.values()):
+                detail = f"No destination of {name}.production takes {message_type}, so {loss}."
+                yield advice(detail, "Add a destination, or add this type to the `types` of one.")
+
+
+def check_deliveries(settings: Settings, database: Database) -> Iterator[Finding]:
+    try:
+        check_destinations(settings)
+    except Refused as error:
+        yield problem(error.message, "Correct it: no worker starts until then.")
+        return
+    names = [name for name, party in parties(settings).items() if party.destination]
+    with database.transaction() as connection:
+        states, busy = channels.read_all(connection), vitals.channels_with_work(connection, names)
+        given_up = vitals.count_failed_messages(connection)
+    for name in names:
+        state = states.get(name)
+        if state is None:
+            yield ok(f"{name} is set up, and has not been called yet.")
+        elif state.paused:
+            yield advice(f"{name} is paused, and its messages wait.", "Run `tallyhook destinations resume`.")
+        elif state.failing_since:
+            yield (problem if state.is_down and name in busy else advice)(
+                f"{name} has failed since {state.failing_since:%Y-%m-%d %H:%M:%S %Z}: {state.last_error}",
+                "Bring it back, or correct its settings. Its messages are retried for three days.",
+            )
+        else:
+            yield ok(f"{name} is not failing.")
+    if given_up:
+        yield advice(f"Messages that were given up: {given_up:,}.", "Run `tallyhook messages replay`.")

@@ -1,0 +1,58 @@
+"""Running all checks at once, so that the doctor is as quick when everything hangs as when one thing does."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+from tallyhook.doctor import configuration, platform, postgres, processes
+from tallyhook.doctor.findings import Finding, problem
+from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.errors import Unavailable
+from tallyhook_shared.settings.model import Settings
+
+Check = Callable[[], Iterable[Finding]]
+
+DEADLINE_SECONDS = 12  # a call to the platform ends within 10, with a better reason than "no answer"
+
+
+def checks(settings: Settings, database: Database) -> dict[str, Check]:
+    found: dict[str, Check] = {
+        "settings": partial(configuration.check_settings, settings),
+        "database": partial(postgres.check_schema, database),
+        "durability": partial(postgres.check_durability, database),
+        "clock": partial(postgres.check_clock, database),
+        "redis": partial(processes.check_redis, settings),
+        "workers": partial(processes.check_workers, settings),
+        "scheduler": partial(processes.check_scheduler, database),
+        "queue": partial(processes.check_queue, settings, database),
+        "destinations": partial(configuration.check_deliveries, settings, database),
+    }
+    for label, merchant in settings.merchants.items():
+        found[f"platform {label}"] = partial(platform.check_credentials, merchant)
+        found[f"clock {label}"] = partial(platform.check_clock, merchant)
+    return found
+
+
+def examine(checks: Mapping[str, Check], seconds: float = DEADLINE_SECONDS) -> list[tuple[str, Finding]]:
+    silence = problem(f"No answer within {seconds:g} s.", "Look for a firewall, a proxy or a server that hangs.")
+    results = {name: [silence] for name in checks}
+
+    def run(name: str) -> None:
+        findings: list[Finding] = []
+        try:
+            findings.extend(checks[name]())
+        except Unavailable as error:
+            findings.append(Finding("skipped", f"Not checked: {error}.", "Fix the database, then run this again."))
+        except Exception as error:  # only its type is shown: a library's message can quote a URL with its password
+            findings.append(problem(f"The check failed with {type(error).__name__}.", "Check the settings for it."))
+        results[name] = findings
+
+    # Daemons, because a thread that waits on a silent socket cannot be stopped, and must not delay the exit.
+    threads = [threading.Thread(target=run, args=(name,), daemon=True) for name in checks]
+    deadline = time.monotonic() + seconds
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
+    return [(name, finding) for name, findings in results.items() for finding in findings]

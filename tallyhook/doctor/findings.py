@@ -1,0 +1,36 @@
+"""What a check finds."""
+
+from typing import Literal, NamedTuple
+
+_NOTICEABLE_DRIFT_SECONDS = 5
+_HARMFUL_DRIFT_SECONDS = 60  # a fifth of what a signature allows, and a clock that is this far off is not being set
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "advice", "problem", "skipped"]
+    detail: str
+    action: str | None = None
+
+
+def ok(detail: str) -> Finding:
+    return Finding("ok", detail)
+
+
+def advice(detail: str, action: str) -> Finding:
+    """It works, and could be safer."""
+    return Finding("advice", detail, action)
+
+
+def problem(detail: str, action: str) -> Finding:
+    return Finding("problem", detail, action)
+
+
+def judge_clock(whose: str, theirs: float, asked_at: float, answered_at: float) -> Finding:
+    """Their clock was read at some moment between the two of ours, so a slow answer is not taken for drift."""
+    ahead = max(0, asked_at - theirs) or min(0, answered_at - theirs)
+    if abs(ahead) < _NOTICEABLE_DRIFT_SECONDS:
+        return ok(f"This machine's clock agrees with {whose}.")
+    return (advice if abs(ahead) < _HARMFUL_DRIFT_SECONDS else problem)(
+        f"This machine's clock is {abs(ahead):.0f} s {'ahead of' if ahead > 0 else 'behind'} {whose}.",
+        "Set the clocks by NTP. At 300 s from the platform's, every callback and every call is refused.",
+    )

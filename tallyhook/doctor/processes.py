@@ -1,0 +1,79 @@
+"""Whether Redis, the workers and the scheduler are there, and whether the work gets done."""
+
+from collections.abc import Iterator
+
+import redis
+
+from tallyhook.doctor.findings import Finding, advice, ok, problem
+from tallyhook.monitoring.queue import lane_load
+from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.queue import channels, upkeep
+from tallyhook_shared.queue.lanes import LANES
+from tallyhook_shared.queue.wakeups import celery_app
+from tallyhook_shared.settings.model import Settings
+from tallyhook_workers.parties import parties
+
+_REPLY_SECONDS = 2
+_SILENT_SCHEDULER_SECONDS = 60
+_STALLED_SECONDS = 120
+
+
+def check_redis(settings: Settings) -> Iterator[Finding]:
+    if error := _ping(settings):
+        action = "Start Redis, or correct broker_url. Nothing is lost meanwhile, and `tallyhook run-due` needs none."
+        yield problem(f"Redis cannot be used: {error}.", action)
+    else:
+        yield ok("Redis answers.")
+
+
+def check_workers(settings: Settings) -> Iterator[Finding]:
+    if _ping(settings):
+        yield Finding("skipped", "Not checked: workers are asked through Redis.", "Fix Redis, then run this again.")
+        return
+    with celery_app(settings.broker_url.get_secret_value()) as app, app.connection_for_write() as connection:
+        replies = app.control.inspect(timeout=_REPLY_SECONDS, connection=connection).active_queues() or {}
+    served = [queue["name"] for queues in replies.values() for queue in queues]
+    if missing := [lane for lane in LANES if lane not in served]:
+        start = f"Start `tallyhook worker --queues {','.join(missing)}`."
+        yield problem(f"No worker answers for: {', '.join(missing)}.", start)
+    else:
+        yield ok(f"Workers answer: {', '.join(f'{served.count(lane)} for {lane}' for lane in LANES)}.")
+
+
+def check_scheduler(database: Database) -> Iterator[Finding]:
+    with database.transaction() as connection:
+        age = upkeep.chore_ages(connection).get(upkeep.HEARTBEAT)
+    action = "Start `tallyhook scheduler`. Retries, queries and periodic jobs wait for it."
+    if age is None:
+        yield problem("No scheduler has ever run.", action)
+    elif age.total_seconds() > _SILENT_SCHEDULER_SECONDS:
+        yield problem(f"No scheduler has run for {age.total_seconds():,.0f} s.", action)
+    else:
+        yield ok(f"A scheduler ran {age.total_seconds():.0f} s ago.")
+
+
+def check_queue(settings: Settings, database: Database) -> Iterator[Finding]:
+    """A worker that answers can still have stopped consuming."""
+    with database.transaction() as connection:
+        states = channels.read_all(connection)
+        loads = {lane: lane_load(connection, lane, parties(settings), states) for lane in LANES}
+    findings = []
+    for lane, load in loads.items():
+        if (waited := load.startable.oldest_seconds) > _STALLED_SECONDS:
+            action = "Read the log of its workers. Restart them if they are idle, and add more if they are busy."
+            findings.append(problem(f"Work in the {lane} lane has been due for {waited:,.0f} s.", action))
+        if orphans := load.blocked["removed"].items:
+            detail = f"Items in the {lane} lane whose destination or merchant is not in the settings: {orphans:,}."
+            findings.append(advice(detail, "Put it back, or see `tallyhook destinations list`."))
+    yield from findings or [ok("No lane is late.")]
+
+
+def _ping(settings: Settings) -> str | None:
+    """The kind of error, if any. Its text could quote the URL."""
+    try:
+        url = settings.broker_url.get_secret_value()
+        with redis.Redis.from_url(url, socket_timeout=2, socket_connect_timeout=2) as client:
+            client.ping()
+    except (redis.RedisError, ValueError) as error:
+        return type(error).__name__
+    return None
