@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from tallyhook.api.openapi import openapi_document
 from tallyhook.api.operations import OPERATIONS
 from tallyhook.api.routing import RouteOnRawPath, route
 from tallyhook.console.app import console_routes
@@ -27,6 +28,9 @@ STATUSES = {"UNAUTHORIZED": 401, "WRONG_ENVIRONMENT": 403, "NOT_FOUND": 404, "CO
 
 
 def create_app(settings: Settings, database: Database) -> Starlette:
+    def openapi(_request: Request) -> JSONResponse:
+        return JSONResponse(openapi_document())
+
     async def healthz(_request: Request) -> JSONResponse:
         return JSONResponse({"result": "OK"})
 
@@ -43,6 +47,7 @@ def create_app(settings: Settings, database: Database) -> Starlette:
             Route("/healthz", healthz),
             Route("/readyz", readyz),
             Route("/metrics", metrics),
+            Route("/openapi.json", openapi),
             *console_routes(settings, database),
         ],
         middleware=[Middleware(RouteOnRawPath)],
