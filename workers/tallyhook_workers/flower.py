@@ -6,10 +6,15 @@ import sys
 from flower.app import Flower
 from flower.options import options
 from flower.urls import settings as tornado_settings
+from flower.views import BaseHandler
+from tornado.ioloop import PeriodicCallback
 
 from tallyhook_shared.errors import Refused
+from tallyhook_shared.queue.lanes import LANES
 from tallyhook_shared.queue.wakeups import celery_app
 from tallyhook_shared.settings.model import Settings
+
+_DETAILS = {"stats", "active_queues", "conf"}  # a busy worker can miss one of the questions, and is asked again
 
 
 def run_flower(settings: Settings, host: str, port: int) -> None:
@@ -21,10 +26,22 @@ def run_flower(settings: Settings, host: str, port: int) -> None:
     options.max_tasks = 10_000
     options.purge_offline_workers = 600  # a worker's name holds its process id, so each restart leaves one behind
     options.tasks_columns = "name,uuid,state,result,received,runtime,worker"
+    # By itself Flower lists the queues of the workers it knows, which leaves out a lane just when it has none.
+    BaseHandler.get_active_queue_names = lambda _: list(LANES)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     app = Flower(capp=celery_app(settings.broker_url.get_secret_value()), options=options, **tornado_settings)
     app.start_http_server()
+    PeriodicCallback(lambda: _follow_workers(app), 1000).start()
     try:
         app.start()
     finally:
         app.stop()
+
+
+def _follow_workers(app: Flower) -> None:
+    """Flower asks workers about themselves only when it starts, and never forgets one that has gone."""
+    alive = {name for name, worker in list(app.events.state.workers.items()) if worker.alive}
+    for name in alive - {name for name, known in app.workers.items() if known.keys() >= _DETAILS}:
+        app.update_workers(name)
+    for name in (app.workers.keys() & app.events.state.workers.keys()) - alive:
+        del app.workers[name]
