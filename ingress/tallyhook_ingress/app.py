@@ -26,25 +26,31 @@ def create_app(settings: Settings) -> Starlette:
     database_url = settings.database_url.get_secret_value()
     writer, prober = Link(database_url), Link(database_url)
     commits = GroupCommit(writer, Waker(settings.broker_url.get_secret_value()), settings.ingress.max_in_flight)
-    callbacks = CallbackRoute(settings, commits)
+    room = Room(settings.ingress.max_in_flight)
+    callbacks = CallbackRoute(settings, commits, room)
     readiness = Readiness(prober)
 
+    def reply(status: int, **body: str) -> JSONResponse:
+        return JSONResponse(body, status, {"connection": "close"} if room.count_unsigned() else None)
+
     async def healthz(_request: Request) -> JSONResponse:
-        return JSONResponse({"result": "OK"})
+        return reply(200, result="OK")
 
     async def readyz(_request: Request) -> JSONResponse:
         if problem := await readiness.problem():
-            return JSONResponse({"result": "FAILED", "message": problem}, 503)
-        return JSONResponse({"result": "OK"})
+            return reply(503, result="FAILED", message=problem)
+        return reply(200, result="OK")
 
     async def no_such_route(_request: Request, error: Exception) -> JSONResponse:
         assert isinstance(error, HTTPException)
-        body = {"result": HTTPStatus(error.status_code).name, "message": "callbacks go to POST /webhooks/{label}"}
-        return JSONResponse(body, error.status_code, error.headers)
+        status = HTTPStatus(error.status_code)
+        response = reply(status, result=status.name, message="callbacks go to POST /webhooks/{label}")
+        response.headers.update(error.headers or {})
+        return response
 
     @asynccontextmanager
     async def lifespan(_app: Starlette) -> AsyncIterator[dict[str, Room]]:
-        yield {"room": Room(settings.ingress.max_in_flight)}  # where each connection finds it
+        yield {"room": room}  # where each connection finds it
         await asyncio.gather(writer.close(), prober.close())
 
     app = Starlette(

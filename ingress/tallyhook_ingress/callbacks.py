@@ -11,6 +11,7 @@ from tallyhook_ingress import limits, metrics
 from tallyhook_ingress.answers import RESULTS, answer
 from tallyhook_ingress.checks import check
 from tallyhook_ingress.group_commit import GroupCommit
+from tallyhook_ingress.room import Room
 from tallyhook_shared.settings.model import Settings
 
 log = structlog.get_logger()
@@ -19,9 +20,10 @@ _LINGER_SECONDS = 1
 
 
 class CallbackRoute:
-    def __init__(self, settings: Settings, commits: GroupCommit) -> None:
+    def __init__(self, settings: Settings, commits: GroupCommit, room: Room) -> None:
         self._merchants = settings.merchants
         self._commits = commits
+        self._room = room
         self._counters = {result: metrics.CALLBACKS.labels(result) for result in RESULTS}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,7 +45,8 @@ class CallbackRoute:
             result = arrival.refusal  # stored as evidence or not, the sender is to try again
 
         # With the body unread, the connection cannot carry another request.
-        status, headers, text = answer(result, arrival.message if arrival else None, close=request.unread)
+        close = request.unread or (not arrival and self._room.count_unsigned())
+        status, headers, text = answer(result, arrival.message if arrival else None, close=close)
         linger = result == "TOO_LARGE" and request.unread
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": text, "more_body": linger})

@@ -30,6 +30,7 @@ class Connection(HttpToolsProtocol):
     _body_size = 0
     _read_whole = False
     _deaf = False
+    _discarded = 0  # what came after the answer that closes this connection
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -45,24 +46,16 @@ class Connection(HttpToolsProtocol):
         self._forget_request()
 
     def data_received(self, data: bytes) -> None:
-        if len(data) > limits.SMALL_REQUEST:  # in pieces, so that the parser is stopped soon after a limit
+        if self._deaf or (self.cycle and self.cycle.response_started and not self.cycle.keep_alive):
+            self._discarded += len(data)
+            if self._discarded > limits.MOST_DISCARDED:
+                self.transport.close()
+        elif len(data) <= limits.SMALL_REQUEST:
+            self._parse(data)
+        else:  # in pieces, so that the parser is stopped soon after a limit
             for start in range(0, len(data), limits.SMALL_REQUEST):
-                self.data_received(data[start : start + limits.SMALL_REQUEST])
-            return
-        if self._deaf:
-            self.flow.pause_reading()
-            return
-        self._unset_keepalive_if_required()
-        self._received += len(data)
-        try:
-            self.parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            if isinstance(error.__context__, _Pipelined):
-                self._deaf, self.cycle.keep_alive = True, False  # HTTP has the client send the rest again
-            else:
-                self._drop("malformed")
-        else:
-            self._enforce_limits()
+                if not self._deaf:
+                    self._parse(data[start : start + limits.SMALL_REQUEST])
 
     def on_message_begin(self) -> None:
         if self.cycle:
@@ -101,10 +94,23 @@ class Connection(HttpToolsProtocol):
     def make_way(self) -> None:
         self._drop("no_room")
 
+    def _parse(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self._received += len(data)
+        try:
+            self.parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            if isinstance(error.__context__, _Pipelined):
+                self._deaf, self.cycle.keep_alive = True, False  # HTTP has the client send the rest again
+            else:
+                self._drop("malformed")
+        else:
+            self._enforce_limits()
+
     def _enforce_limits(self) -> None:
         if self._received - self._body_size > limits.LARGEST_HEAD or len(self.headers or ()) > limits.MOST_HEADERS:
             return self._drop("large_head")
-        if self._received > limits.LARGEST_UPLOAD:
+        if self._body_size > limits.MOST_DISCARDED:  # to a route that does not read it
             return self._drop("large_body")
         if self._received and not (self._read_whole or self._timer):  # a request that came whole needs no timer
             self._timer = self.loop.call_later(limits.REQUEST_SECONDS, self._drop, "slow")

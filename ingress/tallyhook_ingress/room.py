@@ -5,6 +5,7 @@ way, and a real callback, which is small and arrives at once, is never that clie
 """
 
 import resource
+import time
 from collections import OrderedDict
 from typing import Protocol
 
@@ -25,6 +26,7 @@ class Room:
         self._clients: set[Client] = set()
         self._large: OrderedDict[Client, int] = OrderedDict()
         self._large_bytes = 0
+        self._second = self._unsigned = 0
         # Those that are idle or still sending, oldest first. One that waits for its answer is not here.
         self.waiting: OrderedDict[Client, None] = OrderedDict()
 
@@ -38,6 +40,17 @@ class Room:
         self._clients.discard(client)
         self.waiting.pop(client, None)
         self.release(client)
+
+    def count_unsigned(self) -> bool:
+        """True in a flood, when the answer should close its connection.
+
+        The event loop accepts one connection a turn, and serves every open one in between. A flood that kept its
+        connections would make each turn long, and leave the platform's next connection waiting to be accepted.
+        """
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._unsigned = second, 0
+        self._unsigned += 1
+        return self._unsigned > limits.UNSIGNED_PER_SECOND
 
     def hold(self, client: Client, size: int) -> None:
         """Count the bytes that a large request has sent so far."""
