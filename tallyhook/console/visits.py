@@ -99,10 +99,17 @@ class Visit:
 
     def show(self, template: str, status: int = 200, /, **values: object) -> Response:
         frame = {"place": self.place, "places": list(places(self.settings)), "session": self.session}
-        return render(template, status, **frame, url=self.place.url, fields=self.fields, **values)
+        return render(
+            template, status, **frame, url=self.place.url, turn_to=self._turn_to, fields=self.fields, **values
+        )
 
     def go(self, page: str, /, **query: object) -> Response:
         return redirect(self.place.url(page, **query))
+
+    def _turn_to(self, cursor: str | None) -> str:
+        """The address of this list, with its filters, at another cursor."""
+        page = self.request.scope["path"].removeprefix(self.place.url())
+        return self.place.url(page, **self.fields | {"cursor": cursor, "done": None})
 
 
 Page = Callable[[Visit], Response]

@@ -13,9 +13,9 @@ from tallyhook_shared.cases.store import CaseState, list_cases
 
 
 def listing(visit: Visit) -> Response:
-    filters = visit.choice("state", CaseState) or "open", visit.choice("kind", CaseKind)
+    state: CaseState = visit.choice("state", CaseState) or "open"
     with visit.database.transaction() as connection:
-        page = list_cases(connection, visit.scope, visit.window, *filters)
+        page = list_cases(connection, visit.scope, visit.window, state, visit.choice("kind", CaseKind))
     return visit.show("cases", page=page, states=get_args(CaseState), kinds=get_args(CaseKind))
 
 
