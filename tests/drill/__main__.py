@@ -28,7 +28,9 @@ def _drill(seed, options):
     try:
         verdict = uvloop.run(run(folder, seed, options.seconds, options.rate, rolling=options.rolling_restart))
     except* LocalError as errors:
-        print(f"Seed {seed}: FAILED", *errors.exceptions, sep="\n  ")
+        while isinstance(errors, ExceptionGroup):
+            errors = errors.exceptions[0]
+        print(f"Seed {seed}: FAILED", *(line[:200] for line in str(errors).splitlines()), sep="\n  ")
     if verdict:
         print(*report.describe(verdict), sep="\n")
         (folder / "faults.log").write_text("".join(f"{line}\n" for line in report.timeline(verdict.evidence)))

@@ -6,6 +6,7 @@ from contextlib import closing
 from functools import partial
 
 import httpx
+import psutil
 import pytest
 
 from tallyhook.local.postgres import Postgres
@@ -61,12 +62,15 @@ class Fleet:
         """An order and a warning reach the backend. A Funding order's query waits on the scheduler, so it too works."""
         site = self.site
         wait_until(lambda: self.statuses("/readyz") == [200, 200], "both servers to be ready")
+        site.pass_time(25)  # an outage can leave leases and seats behind, and the drill measures that wait
         site.platform.create_order(f"order-{number}", "user-1", "FUNDING_TO_PARTNER", "25.5")
         site.save(f"order-{number}", "FUNDING_TO_PARTNER")
         site.sql("UPDATE tallyhook.tasks SET due_at = now() + interval '0.3 seconds' WHERE kind = 'order'")
         assert site.send(bodies.warning(number)).status_code == 202
 
         def arrived():
+            for child in self.children.values():
+                assert child.running, child.failure()
             data = [message["data"] for message in site.backend.messages()]
             return {f"order-{number}", str(number)} <= {
                 each.get("order_no") or each["notification_id"] for each in data
@@ -122,15 +126,29 @@ def test_each_process_waits_for_its_servers_and_schema_outlasts_an_outage_and_ex
     fleet.migrate()
     fleet.prove_that_it_works(1)
 
-    fleet.postgres.crash()
+    # Redis goes while the worker is in a pass, with a wake-up that it has not acknowledged.
+    call = fleet.site.platform.block(order_no="caught")
+    fleet.site.save("caught", submit=True)
+    call.wait_until_reached()
     fleet.redis.crash()
+    fleet.wait_until_said("worker", "Connection to broker lost")
+    call.release()
+    assert fleet.site.order("caught", params={"wait": 20})["status"] == "SUCCESS"
+    fleet.postgres.crash()
     wait_until(lambda: fleet.statuses("/readyz") == [503, 503], "both to notice the outage")
     fleet.redis.start()
     fleet.postgres.start()
     fleet.prove_that_it_works(2)
 
-    fleet.postgres.crash()
+    # SIGTERM finds the worker with a wake-up that it has handed to a child, and that the child has yet to accept.
+    worker = psutil.Process(fleet.children["worker"].pid)
+    for child in worker.children():
+        child.suspend()
     fleet.wake_worker()
+    fleet.postgres.crash()
+    wait_until(lambda: fleet.statuses("/readyz") == [503, 503], "both to notice the outage")
+    worker.terminate()
+    fleet.wait_until_said("worker", "Warm shutdown")
     assert fleet.overstayers() == []
 
 

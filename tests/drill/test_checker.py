@@ -1,0 +1,73 @@
+"""The drill is worth only as much as its checker, so each check is shown a fault that it must find."""
+
+import ast
+import sys
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests.drill.checker import check
+from tests.drill.evidence import Struck
+from tests.drill.recovery import recovery, too_slow
+from tests.drill.schedule import CALM_SECONDS, ROUND, plan
+from tests.production.traffic import Traffic
+
+WARNING = "(SELECT id FROM tallyhook.notifications WHERE order_no IS NULL ORDER BY id OFFSET {} LIMIT 1)".format
+A_TRANSFER = "(SELECT max(id) FROM tallyhook.entries WHERE order_id IS NOT NULL)"
+DAMAGE = {
+    "is not stored": f"UPDATE tallyhook.notifications SET key = 'other' || key WHERE id = {WARNING(0)}",
+    "other bytes": f"UPDATE tallyhook.deliveries SET body = body || ' ' WHERE id = {WARNING(1)}",
+    "the platform leaves": "UPDATE tallyhook.balances SET held = 0.00000001",
+    "booked": f"UPDATE tallyhook.entries SET available = available + 1, outside = outside - 1 WHERE id = {A_TRANSFER}",
+    "on the platform": "UPDATE tallyhook.orders SET status = 'FAILED'",
+    "version 9": "UPDATE tallyhook.orders SET version = 9",
+    "written more than once": "UPDATE tallyhook.messages SET message_id = 'one and the same'",
+    "is failed": "UPDATE tallyhook.messages SET state = 'failed'",
+    "was given up": f"UPDATE tallyhook.outcomes SET state = 'failed' WHERE notification_id = {WARNING(2)}",
+    "still pending": f"DELETE FROM tallyhook.outcomes WHERE notification_id = {WARNING(2)}",
+}
+
+
+def test_the_checker_passes_a_sound_run_and_finds_each_kind_of_damage(site):
+    def findings():
+        return "\n".join(line for broken in check(site.database_url, traffic.evidence).values() for line in broken)
+
+    with Traffic(site) as traffic:
+        traffic.wait_for_more(3)
+    assert traffic.broken_promises(site.database_url) == []
+
+    messages = traffic.evidence.messages
+    traffic.evidence.messages = [message for message in messages if b"liquidation.warning" not in message.body]
+    assert "never came" in findings()
+    traffic.evidence.messages = messages
+
+    with psycopg.connect(site.database_url, autocommit=True) as database:
+        database.execute("SET session_replication_role = replica")  # which lifts the append-only triggers
+        for words, damage in DAMAGE.items():
+            assert words not in findings()
+            database.execute(damage)
+            assert words in findings()
+
+
+@pytest.mark.parametrize("module", ["checker", "recovery", "evidence"])
+def test_the_checker_shares_no_code_with_the_product(module):
+    tree = ast.parse(Path(__file__).with_name(f"{module}.py").read_text())
+    imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
+    imported |= {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    assert {name.partition(".")[0] for name in imported} <= {*sys.stdlib_module_names, "psycopg"}
+
+
+def test_a_lane_has_resumed_only_once_it_has_done_work_that_came_after_the_fault():
+    faults = [Struck("kill", "redis", began=8, ended=10)]
+    assert list(too_slow([recovery("funds", [(9, 11), (12, 40)], faults)])) == []
+    assert list(too_slow([recovery("funds", [(9, 11), (12, 41)], faults)])) == ["funds took 31.0 s after kill redis"]
+    assert list(too_slow([recovery("funds", [(9, 11)], faults)])) == ["funds took inf s after kill redis"]
+
+
+def test_a_seed_repeats_its_schedule_and_every_schedule_strikes_every_target():
+    assert plan(1, 60) == plan(1, 60) != plan(2, 60)
+    for seed in range(20):
+        faults = plan(seed, 60)
+        assert {fault.target for fault in faults} == set(ROUND)
+        assert max(fault.at + fault.seconds for fault in faults) <= 60 - CALM_SECONDS
