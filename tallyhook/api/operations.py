@@ -4,6 +4,7 @@ import asyncio
 import time
 from base64 import b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection
@@ -136,17 +137,15 @@ async def _read_order(call: Call, order_no: str) -> View:
 
 
 async def _when_final(call: Call, view: View) -> View:
-    """Holds no connection between looks. If the wait is cut short, the last thing known is still true."""
+    """Holds no connection between looks. If a look fails, the last thing known is still true."""
     deadline, pause = time.monotonic() + call.query.wait, 0.02
     while view["status"] in UNDECIDED and (left := deadline - time.monotonic()) > 0:
         if call.request.app.state.is_draining() or await call.request.is_disconnected():
             break
         await asyncio.sleep(min(pause, left))
         pause = min(pause * 1.5, 0.5)
-        try:
+        with suppress(Unavailable):
             view = await _read_order(call, view["order_no"])
-        except Unavailable:
-            break
     return view
 
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Send
@@ -101,10 +101,13 @@ def _authenticate(request: Request, settings: Settings) -> Scope:
 
 async def _read_body(request: Request) -> bytes:
     body = b""
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _LARGEST_BODY:
-            raise Refused("TOO_LARGE", "the body is over 64 KiB")
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > _LARGEST_BODY:
+                raise Refused("TOO_LARGE", "the body is over 64 KiB")
+    except ClientDisconnect:
+        raise Refused("INVALID_REQUEST", "the body was cut off") from None
     return body
 
 

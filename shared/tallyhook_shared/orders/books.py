@@ -14,7 +14,7 @@ from tallyhook_shared.ledger.posting import NewEntry, post
 from tallyhook_shared.messages.outbox import Announcement, announce
 from tallyhook_shared.orders import store
 from tallyhook_shared.orders.model import Order, OrderName, Report
-from tallyhook_shared.orders.rules import Decision, Position, decide, position
+from tallyhook_shared.orders.rules import Decision, Position, decide, follow_original, position
 from tallyhook_shared.orders.views import order_view
 from tallyhook_shared.queue import tasks
 from tallyhook_shared.settings.model import Settings
@@ -31,6 +31,10 @@ class Books:
         self._settings = settings
         self._orders = {order.id: order for order in store.lock_families(connection, names)} if names else {}
         self._ids = {order.name: order.id for order in self._orders.values()}
+        self._reversals: dict[int, list[int]] = {}
+        for order in self._orders.values():
+            if order.original_id:
+                self._reversals.setdefault(order.original_id, []).append(order.id)
         self._changed: set[int] = set()
         self._settled: list[int] = []
         self._entries: list[NewEntry] = []
@@ -46,9 +50,7 @@ class Books:
     def partner(self, order: Order) -> Order | None:
         if order.original_id:
             return self._orders[order.original_id]
-        if not order.reversal_open:
-            return None
-        return next(each for each in self._orders.values() if each.original_id == order.id and not each.is_final)
+        return self._open_reversal(order.id) if order.reversal_open else None
 
     def report(
         self, name: OrderName, report: Report, source: str, *, key: str | None = None, override: bool = False
@@ -57,6 +59,9 @@ class Books:
         order = self[name]
         decision = decide(order, report, self.partner(order), override=override)
         self.change(*decision.changed)
+        # An operator who turns a failed reversal into a success also decides the one that was asked for since.
+        if override and order.original_id and (other := self._open_reversal(order.original_id)):
+            self.change(*follow_original(other, self._orders[order.original_id]))
         if decision.finding:
             self._cases.append(_finding(order, report, decision, source, key))
         if order.status != "DEAD" == self[name].status:
@@ -92,6 +97,10 @@ class Books:
         # A cause that came and went within this batch needs nobody.
         open_cases(self._connection, self._settings, [c for c in self._cases if cause(c.kind, c.about) not in gone])
         close_causes(self._connection, gone, "the order became final")
+
+    def _open_reversal(self, original_id: int) -> Order | None:
+        reversals = (self._orders[id] for id in self._reversals.get(original_id, ()))
+        return next((each for each in reversals if not each.is_final), None)
 
 
 def entry_for(order: Order, difference: Position) -> NewEntry:

@@ -10,6 +10,9 @@ from tallyhook_shared.database.statements import as_json, execute
 from tallyhook_shared.orders.submission import PLAIN_REFUSALS, History
 from tallyhook_shared.platform.answers import Answer
 
+# An answer with any other status may be noise. As proof that the order exists, it would block a resend for good.
+_DOCUMENTED_STATUSES = ["PROCESSING", "DEAD", "SUCCESS", "FAILED", "REVERSED"]
+
 
 class NewCall(NamedTuple):
     order_id: int
@@ -57,12 +60,13 @@ def histories(connection: Connection, order_ids: Collection[int]) -> dict[int, H
                min(started_at) FILTER (WHERE is_send),
                bool_or(is_send AND coalesce(outcome, 'unknown') <> ALL (:refusals)),
                min(summary) FILTER (WHERE is_send AND outcome = 'invalid'),
-               bool_or(NOT is_send AND outcome IS NOT DISTINCT FROM 'answered'),
+               bool_or(NOT is_send AND outcome IS NOT DISTINCT FROM 'answered' AND summary = ANY (:statuses)),
                (array_agg(CASE WHEN NOT is_send THEN outcome END ORDER BY id DESC))[1],
                max(started_at) FILTER (WHERE outcome = 'not_found')
         FROM tallyhook.calls WHERE order_id = ANY (:order_ids) GROUP BY order_id
         """,
         order_ids=list(order_ids),
         refusals=list(PLAIN_REFUSALS),
+        statuses=_DOCUMENTED_STATUSES,
     )
     return dict.fromkeys(order_ids, History()) | {row[0]: History._make(row[1:]) for row in rows}

@@ -34,9 +34,11 @@ def query_funding_orders_now(connection: Connection, names: Collection[OrderName
         connection,
         """
         UPDATE tallyhook.tasks SET due_at = least(due_at, now()), woken = true WHERE subject = ANY (ARRAY(
-            SELECT (SELECT id FROM tallyhook.orders
-                    WHERE order_no = name ->> 1 AND agent_code = name ->> 0 AND direction NOT IN ('IN', 'OUT'))
-            FROM jsonb_array_elements(:names) AS name))
+            SELECT subject FROM tallyhook.tasks WHERE subject = ANY (ARRAY(
+                SELECT (SELECT id FROM tallyhook.orders
+                        WHERE order_no = name ->> 1 AND agent_code = name ->> 0 AND direction NOT IN ('IN', 'OUT'))
+                FROM jsonb_array_elements(:names) AS name))
+            ORDER BY subject FOR NO KEY UPDATE))
         """,
         names=as_json([tuple(name) for name in names]),
     )

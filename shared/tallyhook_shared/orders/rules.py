@@ -78,7 +78,7 @@ def decide(order: Order, report: Report, partner: Order | None = None, *, overri
         return Decision((moved,), "unrequested_reversal" if unrequested else None)
     if order.is_reversal:
         return Decision((moved, *_follow_reversal(partner, order, moved)))
-    return Decision((moved, *_follow_original(partner, moved)))
+    return Decision((moved, *follow_original(partner, moved)))
 
 
 def compare(order: Order, report: Report) -> tuple[Difference, ...]:
@@ -114,6 +114,15 @@ def revise(order: Order, **changes: object) -> Order:
     return revised._replace(version=order.version)
 
 
+def follow_original(reversal: Order, original: Order) -> tuple[Order, ...]:
+    """What becomes of an open reversal when its original has changed."""
+    if original.status == "REVERSED":
+        return (revise(reversal, status="SUCCESS", fail_reason=None, closed_by_original=True),)
+    if original.status != "SUCCESS":  # only an override gets here
+        return (revise(reversal, status="FAILED", fail_reason=f"its original was settled as {original.status}"),)
+    return ()
+
+
 def why_not_reversible(order: Order) -> str | None:
     if order.is_reversal:
         return "it is a reversal itself"
@@ -137,14 +146,6 @@ def _follow_reversal(original: Order, before: Order, reversal: Order) -> tuple[O
         return (revise(original, reversal_open=False),)
     if reversal.status == "FAILED" and before.status == "SUCCESS" and original.status == "REVERSED":
         return (revise(original, status="SUCCESS"),)  # only an override gets here
-    return ()
-
-
-def _follow_original(reversal: Order, original: Order) -> tuple[Order, ...]:
-    if original.status == "REVERSED":
-        return (revise(reversal, status="SUCCESS", fail_reason=None, closed_by_original=True),)
-    if original.status != "SUCCESS":  # only an override gets here
-        return (revise(reversal, status="FAILED", fail_reason=f"its original was settled as {original.status}"),)
     return ()
 
 

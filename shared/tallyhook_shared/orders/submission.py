@@ -29,19 +29,19 @@ class History(NamedTuple):
     first_sent_at: datetime | None = None
     may_have_run: bool = False  # a send was not plainly refused, or its answer was never recorded
     refused_as_invalid: str | None = None  # in the platform's words
-    was_seen: bool = False  # a query found it
+    was_seen: bool = False  # a query found it, in a status that the platform documents
     last_query: Outcome | None = None  # if no send has followed it
     not_found_at: datetime | None = None  # the last query that did not find it
 
 
 def should_send(order: Order, history: History, now: datetime) -> bool:
     """Otherwise the next call is a query."""
-    if not order.submit or order.status != "PENDING" or not _window_is_open(order, history, now):
+    if not order.submit or order.is_final or not _window_is_open(order, history, now):
         return False
     if order.is_reversal:
-        # The query was for its original, and found it not yet reversed.
+        # The query was for its original, and found it not yet reversed. Only sending again can show a failure.
         return not history.may_have_run or history.last_query in ("answered", "not_found")
-    if history.was_seen or order.platform_order_id:
+    if order.status == "DEAD" or history.was_seen or order.platform_order_id:
         return False
     return history.last_query == "not_found" if history.may_have_run else not history.refused_as_invalid
 

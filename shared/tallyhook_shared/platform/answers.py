@@ -1,5 +1,6 @@
 """What an answer means. Whatever cannot be read is an unknown outcome, never a failure."""
 
+import re
 from typing import NamedTuple
 
 from tallyhook_shared.orders.model import Report, Status
@@ -29,6 +30,9 @@ _STATUSES = {
     "query-order": ("status", _CONTRACT),
 }
 
+# An error may quote the request's signature, or the one that was expected, and answers are stored and logged.
+_SIGNATURE = re.compile("[0-9a-fA-F]{64,}")
+
 
 class Answer(NamedTuple):
     outcome: Outcome
@@ -40,7 +44,7 @@ class Answer(NamedTuple):
 
 
 def read_answer(endpoint: str, http_status: int, body: bytes) -> Answer:
-    text = printable(body[:4000].decode(errors="replace"), 2000)
+    text = _kept(body[:4000].decode(errors="replace"), 2000)
     try:
         payload = parse_object(body)
         code = payload.get("code")
@@ -48,7 +52,7 @@ def read_answer(endpoint: str, http_status: int, body: bytes) -> Answer:
             raise ValueError("it has no code")
         if code != 0:
             outcome = "not_found" if code in _NOT_FOUND.get(endpoint, ()) else _OUTCOMES.get(code, "unknown")
-            return Answer(outcome, printable(f"{code} {payload.get('message', '')}", 200), text, code)
+            return Answer(outcome, _kept(f"{code} {payload.get('message', '')}", 200), text, code)
         if not 200 <= http_status < 300:
             raise ValueError("it claims success")
         if endpoint not in _STATUSES:
@@ -68,3 +72,7 @@ def read_order(payload: Payload, endpoint: str = "query-order") -> Report:
     environment = optional_name(payload, "environment")
     known: Status = next((each for each in decided if each == status), "PENDING")
     return read_report(payload, known, environment and environment.lower())
+
+
+def _kept(text: str, limit: int) -> str:
+    return printable(_SIGNATURE.sub("***", text), limit)

@@ -68,15 +68,14 @@ class PlatformClient:
             "timestamp": int(time.time()),
             "nonce": secrets.token_hex(16),
         }
-        signature = sign_call(key, fields)
+        fields["sign"] = sign_call(key, fields)
         body = bytearray()
         try:
-            async with self._http.stream("POST", request.endpoint, json={**fields, "sign": signature}) as response:
+            async with self._http.stream("POST", request.endpoint, json=fields) as response:
                 async for chunk in response.aiter_bytes():
                     body += chunk
                     if len(body) > _LONGEST_ANSWER:
                         return Answer("unknown", "an answer of over 1 MiB")
         except httpx.HTTPError as error:
             return Answer("unknown", f"no answer: {type(error).__name__}")
-        # An error page may quote the request, and answers are stored and logged.
-        return read_answer(request.endpoint, response.status_code, bytes(body).replace(signature.encode(), b"***"))
+        return read_answer(request.endpoint, response.status_code, bytes(body))

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from tallyhook_shared.orders import calls, store
 from tallyhook_shared.orders.books import Books
 from tallyhook_shared.orders.follow_up import first_query_delay
-from tallyhook_shared.orders.model import Order, OrderName, Report
+from tallyhook_shared.orders.model import UNDECIDED, Order, OrderName, Report
 from tallyhook_shared.orders.submission import (
     OVERDUE_AFTER,
     RECHECK_AFTER,
@@ -109,7 +109,7 @@ def _next_call(task: Task, order: Order, call: OrderCall, answer: Answer, histor
 
 def _recheck(order: Order, call: OrderCall, answer: Answer, history: History) -> Later | None:
     """An order that failed for not being found is asked for again, in case a send ran late after all."""
-    if not needs_recheck(order, history) or (answer.report and answer.report.status != "PENDING"):
+    if not needs_recheck(order, history) or (answer.report and answer.report.status not in UNDECIDED):
         return None
     if answer.outcome != "not_found":
         return Later(300, priority=ROUTINE)
