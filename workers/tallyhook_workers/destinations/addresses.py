@@ -52,7 +52,7 @@ class Address:
         service = Apprise.instantiate(_PLACE.sub(lambda place: quote(values[place[1]], safe=""), self._url))
         if service is None:
             return None
-        # A service drops a recipient that it cannot read, and some then write to the account's owner instead.
+        # Apprise reads o'brien@… as brien@…, drops what it cannot read, and may then write to the account's owner.
         understood = unquote(service.url(privacy=False)).lower()  # type: ignore[no-untyped-call]
         is_lost = any(value.lstrip("@#+").lower() not in understood for value in values.values())
         has_nobody = service.service_name == "E-Mail" and not getattr(service, "targets", None)

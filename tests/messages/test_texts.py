@@ -1,0 +1,70 @@
+import itertools
+
+import pytest
+
+from tallyhook import Message
+from tallyhook_workers.destinations.texts import Templates
+
+NAME = "liquidation.warning.txt"
+
+
+def warning(**payload):
+    sample = Message.sample("liquidation.warning")
+    return Message.sample(sample.type, payload=sample.data["payload"] | payload, occurred_at="2026-12-03T09:00:00Z")
+
+
+def write(path, content):
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def test_the_default_text_differs_for_each_stage_and_kind_of_position():
+    positions = ({"type": "CROSS"}, {"type": "ISOLATED", "symbol": "ETHUSDT", "side": "SHORT"})
+    kinds = itertools.product(("FIRST", "UPGRADE", "REMINDER"), positions)
+    texts = [Templates(None).render(warning(eventType=stage, object=position), {}) for stage, position in kinds]
+    assert len({text.subject for text in texts}) == len({text.body for text in texts}) == 6
+    assert all("45%" in text.body and "2026-12-03 09:00:00 UTC" in text.body for text in texts)
+
+
+@pytest.mark.parametrize("odd", [None, "", 7, ["x"], {"a": 1}, "1e999999", "\ud800\x00"])
+def test_a_warning_with_odd_fields_is_still_put_into_words(odd):
+    text = Templates(None).render(warning(eventType=odd, object=odd, riskRatio=odd, minLargePositionValue=odd), {})
+    assert b"at risk of liquidation" in text.body.encode()
+
+
+def test_values_carry_no_markup_into_a_subject_and_no_mention_or_line_into_a_body():
+    text = Templates(None).render(warning(object={"type": "ISOLATED", "symbol": "[a](b) *c* <@1> @everyone\nX"}), {})
+    assert not set("[]*<>\n") & set(text.subject)
+    assert not any(each in text.body for each in ("<@", "@everyone", "\nX"))
+
+
+def test_the_contacts_locale_chooses_the_nearest_template(tmp_path):
+    for folder in ("pt_BR", "pt", "."):
+        write(tmp_path / folder / NAME, f"\ufeff[{folder}]\r\nOlá {{{{ contact.name }}}}\r\n")
+    templates = Templates(tmp_path)
+    for locale, folder in {"PT-br": "pt_BR", "pt_PT": "pt", "fr": ".", "../pt": ".", "": "."}.items():
+        assert templates.render(warning(), {"locale": locale, "name": "A"}) == (f"[{folder}]", "Olá A")
+    assert "Transfer" in templates.render(Message.sample("order.updated"), {"locale": "pt"}).subject
+
+
+def test_a_template_that_fails_on_a_real_warning_gives_way_to_the_default(tmp_path):
+    write(tmp_path / NAME, "Own\n{{ data.payload.object.symbol }}.")
+    assert Templates(tmp_path).render(warning(), {}).subject == "Own"
+    assert "Liquidation warning" in Templates(tmp_path).render(warning(object=None), {}).subject
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        (NAME, "A\n{% if %}", "line 2"),
+        (f"de/{NAME}", "A\nB{% if warning.stage == 'REMINDER' %}{{ warning.rsik }}{% endif %}", "de/.*rsik"),
+        (NAME, "Only a subject", "a body below"),
+        (NAME, "A\nä".encode("latin-1"), "not UTF-8"),
+        ("warning.txt", "A\nB", "its name must be"),
+        ("notes.md", "", "not a folder with templates"),
+    ],
+)
+def test_a_broken_template_is_named_at_start(tmp_path, name, content, words):
+    write(tmp_path / name, content)
+    with pytest.raises(ValueError, match=words):
+        Templates(tmp_path)
