@@ -1,5 +1,6 @@
 """The private server: the API, its probes, its metrics and its one shape of error."""
 
+import gc
 from http import HTTPStatus
 
 import structlog
@@ -73,6 +74,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
     )
     server = uvicorn.Server(config)
     app.state.is_draining = lambda: server.should_exit
+    gc.freeze()  # or each full collection would walk every imported module, while requests wait
     server.run()
 
 

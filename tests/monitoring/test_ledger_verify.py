@@ -6,6 +6,22 @@ from tallyhook_shared.database.snapshots import snapshot
 from tallyhook_shared.ledger.verification import CHECKS, Selection, count_rows
 from tests.harness import bodies
 
+UNGUARDED = "SET session_replication_role = replica; SET search_path = tallyhook; "
+DAMAGE = {
+    "UPDATE balances SET available = available + 1e-18 WHERE environment = 'simulated'": {"balance"},
+    "UPDATE balances SET held = 0": {"balance"},
+    "DELETE FROM balances": {"balance"},
+    "INSERT INTO balances VALUES ('nobody', 'GONE01', 'production', 'USDT', 5, 0)": {"balance"},
+    "UPDATE entries SET available_after = 99 WHERE available = 100": {"running_balance"},
+    "UPDATE entries SET held_after = 0 WHERE kind = 'transfer'": {"running_balance"},
+    "DELETE FROM entries WHERE kind = 'hold'": {"balance", "running_balance", "order"},
+    "UPDATE orders SET status = 'FAILED' WHERE order_no = 'out-1'": {"order"},
+    "UPDATE orders SET status = 'SUCCESS' WHERE order_no = 'in-1'": {"order"},
+    "UPDATE orders SET imported_total = 25.5 WHERE order_no = 'out-1'": {"order"},
+    "UPDATE orders SET user_id = 'user-2' WHERE order_no = 'out-1'": {"order", "stray_entry"},
+    "DELETE FROM orders WHERE order_no = 'out-1'": {"stray_entry"},
+}
+
 
 @pytest.fixture
 def site(site):
@@ -19,7 +35,7 @@ def site(site):
 
 
 def damage(site, statement):
-    site.sql(f"SET session_replication_role = replica; SET search_path = tallyhook; {statement}")
+    site.sql(UNGUARDED + statement)
 
 
 def test_sound_books_verify_and_say_how_much_was_checked(site, tallyhook):
@@ -31,30 +47,13 @@ def test_sound_books_verify_and_say_how_much_was_checked(site, tallyhook):
     assert (result.exit_code, result.stdout) == (0, "The ledger verifies: 2 balances, 5 entries, 4 orders.\n")
 
 
-@pytest.mark.parametrize(
-    ("statement", "kinds"),
-    [
-        ("UPDATE balances SET available = available + 1e-18 WHERE environment = 'simulated'", {"balance"}),
-        ("UPDATE balances SET held = 0", {"balance"}),
-        ("DELETE FROM balances", {"balance"}),
-        ("INSERT INTO balances VALUES ('nobody', 'GONE01', 'production', 'USDT', 5, 0)", {"balance"}),
-        ("UPDATE entries SET available_after = 99 WHERE available = 100", {"running_balance"}),
-        ("UPDATE entries SET held_after = 0 WHERE kind = 'transfer'", {"running_balance"}),
-        ("DELETE FROM entries WHERE kind = 'hold'", {"balance", "running_balance", "order"}),
-        ("UPDATE orders SET status = 'FAILED' WHERE order_no = 'out-1'", {"order"}),
-        ("UPDATE orders SET status = 'SUCCESS' WHERE order_no = 'in-1'", {"order"}),
-        ("UPDATE orders SET imported_total = 25.5 WHERE order_no = 'out-1'", {"order"}),
-        ("UPDATE orders SET user_id = 'user-2' WHERE order_no = 'out-1'", {"order", "stray_entry"}),
-        ("DELETE FROM orders WHERE order_no = 'out-1'", {"stray_entry"}),
-    ],
-)
-def test_each_kind_of_damage_is_found(site, tallyhook, statement, kinds):
-    damage(site, statement)
+def test_each_kind_of_damage_is_found(site):
+    def kinds_found(statement):
+        with site.database.engine.connect() as connection:  # which rolls the damage back
+            connection.exec_driver_sql(UNGUARDED + statement)
+            return {found.kind for check in CHECKS for found in check(connection, Selection())}
 
-    result = tallyhook(site, "ledger", "verify", "--json")
-
-    assert result.exit_code == 1
-    assert {difference["kind"] for difference in json.loads(result.stdout)["differences"]} == kinds
+    assert {statement: kinds_found(statement) for statement in DAMAGE} == DAMAGE
 
 
 def test_what_the_merchant_booked_before_an_import_counts_for_its_order(site, tallyhook):
@@ -69,10 +68,11 @@ def test_what_the_merchant_booked_before_an_import_counts_for_its_order(site, ta
 def test_a_difference_names_the_user_and_both_amounts_and_stays_in_its_environment(site, tallyhook):
     damage(site, "UPDATE balances SET available = 8 WHERE environment = 'simulated'")
 
-    output = tallyhook(site, "ledger", "verify").stdout
+    result = tallyhook(site, "ledger", "verify")
 
-    assert "user-1" in output
-    assert "the balance is 8 available and 0 held, but its entries add up to 7 available and 0 held" in output
+    assert result.exit_code == 1
+    assert "user-1" in result.stdout
+    assert "the balance is 8 available and 0 held, but its entries add up to 7 available and 0 held" in result.stdout
     assert tallyhook(site, "ledger", "verify", "--merchant", "shop", "--env", "production").exit_code == 0
 
 
