@@ -178,3 +178,27 @@ def test_a_test_reminder_says_that_it_is_one(site_with, mailbox):
     site.read("destinations", "test", "mail", "--contact", "email=me@example.com")
     assert mailbox.recipients == ["me@example.com", "trader@example.com"]
     assert mailbox.mails[0]["subject"].startswith("[Test] ")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "tgram://123456789:abcdefg_hijklmnop/1",
+        "tgram://123456789:abcdefg_hijklmnop/1?format=markdown",
+        "slack://xoxb-1234-1234-abc124/general",
+        f"discord://{'1' * 24}/{'t' * 64}",
+        f"discord://{'1' * 24}/{'t' * 64}?format=markdown",
+    ],
+)
+def test_fields_stay_text_in_the_format_of_each_chat(url, monkeypatch):
+    """The service's own `send` is replaced, so nothing leaves the process."""
+    sender, sent = AppriseSender(AppriseDestination(kind="apprise", url=url)), []
+    service = sender.address.service_for({})
+    monkeypatch.setattr(sender.address, "service_for", lambda contact: service)
+    monkeypatch.setattr(service, "_timed_send", lambda **call: not sent.append(call))
+    message = Message.sample("case.opened", detail="<b>bold</b> [link](target) <!channel>")
+    assert uvloop.run(_send(sender, message, {})).state == "delivered"
+    (call,) = sent
+    is_markdown = call["body_format"] == "markdown" or url.startswith("discord")
+    assert "bold" in call["body"]
+    assert (" [link](" if is_markdown else "<") not in call["body"]
