@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from functools import cache
 
 import httpx
 from tenacity import AsyncRetrying, retry_if_result, stop_after_attempt, wait_random_exponential
@@ -15,6 +16,7 @@ from tallyhook_shared.queue.lanes import CALL_SECONDS
 from tallyhook_shared.settings.model import Merchant
 
 _LONGEST_ANSWER = 1024 * 1024
+_tls = cache(httpx.create_ssl_context)
 
 
 class PlatformClient:
@@ -23,12 +25,8 @@ class PlatformClient:
         self._merchant = merchant
         self._take_turn = take_turn
         self._keys = list(merchant.keys)
-        self._http = httpx.AsyncClient(
-            base_url=f"{merchant.platform_url.rstrip('/')}/v1/agent/",
-            timeout=httpx.Timeout(CALL_SECONDS - 1, connect=3),
-            # A send on a connection that the far side has just closed would be an unknown outcome for nothing.
-            limits=httpx.Limits(keepalive_expiry=2),
-        )
+        # One client for each call in flight: httpx's own pool costs the square of its size on every request.
+        self._idle: list[httpx.AsyncClient] = []
 
     async def call(self, request: Request) -> Answer:
         """Returns within 10 s, and never raises for what the network or the platform does."""
@@ -59,7 +57,18 @@ class PlatformClient:
             return Answer("unknown", f"no answer within {CALL_SECONDS} s")
 
     async def close(self) -> None:
-        await self._http.aclose()
+        """Call when no call is in flight."""
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    def _new_http(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(
+            base_url=f"{self._merchant.platform_url.rstrip('/')}/v1/agent/",
+            verify=_tls(),
+            timeout=httpx.Timeout(CALL_SECONDS - 1, connect=3),
+            # A send on a connection that the far side has just closed would be an unknown outcome for nothing.
+            limits=httpx.Limits(keepalive_expiry=2),
+        )
 
     async def _post(self, request: Request, key: bytes) -> Answer:
         fields = {
@@ -70,12 +79,15 @@ class PlatformClient:
         }
         fields["sign"] = sign_call(key, fields)
         body = bytearray()
+        http = self._idle.pop() if self._idle else self._new_http()
         try:
-            async with self._http.stream("POST", request.endpoint, json=fields) as response:
+            async with http.stream("POST", request.endpoint, json=fields) as response:
                 async for chunk in response.aiter_bytes():
                     body += chunk
                     if len(body) > _LONGEST_ANSWER:
                         return Answer("unknown", "an answer of over 1 MiB")
         except httpx.HTTPError as error:
             return Answer("unknown", f"no answer: {type(error).__name__}")
+        finally:
+            self._idle.append(http)
         return read_answer(request.endpoint, response.status_code, bytes(body))
