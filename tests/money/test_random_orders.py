@@ -117,7 +117,7 @@ class Run:
         self.site.platform.create_order(*fields, status=None)
 
     def _work_until_settled(self):
-        """Skips the waits between calls. It gives up after 40 calls for each order, which the checks then show."""
+        """Skips the waits between calls. It gives up after 20 calls for each order, which the checks then show."""
         deadline = time.monotonic() + 150
         while True:
             assert time.monotonic() < deadline
@@ -126,7 +126,7 @@ class Run:
             if self.site.sql("SELECT 1 FROM tallyhook.tasks WHERE lane <> 'messages' AND due_at <= now() LIMIT 1"):
                 continue
             self.site.platform.wait_until_idle()
-            waiting = "lane <> 'messages' AND attempts < 40"
+            waiting = "lane <> 'messages' AND attempts < 20"
             if not self.site.sql(f"UPDATE tallyhook.tasks SET due_at = now() WHERE {waiting} RETURNING subject"):
                 break
         self.site.work()
