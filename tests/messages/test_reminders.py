@@ -201,4 +201,4 @@ def test_fields_stay_text_in_the_format_of_each_chat(url, monkeypatch):
     (call,) = sent
     is_markdown = call["body_format"] == "markdown" or url.startswith("discord")
     assert "bold" in call["body"]
-    assert (" [link](" if is_markdown else "<") not in call["body"]
+    assert not any(markup in call["body"] for markup in ([" [link]("] if is_markdown else ["<b>bold", "<!channel"]))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
-from apprise import Apprise, NotifyBase
+from apprise import Apprise, AppriseAsset, NotifyBase
 
 _PLACE = re.compile(r"\{\{\s*contact\.([A-Za-z]\w*)\s*(?:\|\s*urlencode\s*)?\}\}", re.ASCII)
 # What may stand before a place: it is in the user name, the path, `to=`, or a field of a `json://` or `form://` call.
@@ -20,6 +20,7 @@ _RECIPIENT = re.compile(
 )
 _WRITTEN_PHONE = re.compile(r"\+(?:[ ().-]*[0-9]){7,15}")
 _SAMPLES = ("user@example.com", "+15551234567", "123456789", "sample", "a" * 30, "a" * 64)
+_ASSET = AppriseAsset(service_timeout=0)  # with a limit of its own, Apprise would send from a pool that all share
 
 
 class UnusableContact(Exception):
@@ -49,7 +50,8 @@ class Address:
         return service
 
     def _load(self, values: Mapping[str, str]) -> NotifyBase | None:
-        service = Apprise.instantiate(_PLACE.sub(lambda place: quote(values[place[1]], safe=""), self._url))
+        url = _PLACE.sub(lambda place: quote(values[place[1]], safe=""), self._url)
+        service = Apprise.instantiate(url, asset=_ASSET)
         if service is None:
             return None
         # Apprise reads o'brien@… as brien@…, drops what it cannot read, and may then write to the account's owner.

@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import Future
 from contextvars import ContextVar
 
-from apprise import NotifyBase, NotifyFormat, NotifyType
+from apprise import Apprise, NotifyBase, NotifyFormat, NotifyType
 from apprise.conversion import convert_between
 from apprise.plugins.discord import NotifyDiscord
 
@@ -77,7 +77,9 @@ class AppriseSender:
             if isinstance(service, NotifyDiscord) and service.resolve_format(NotifyFormat.TEXT) == NotifyFormat.TEXT:
                 # Discord reads Markdown in what Apprise sends as plain text.
                 body = convert_between(NotifyFormat.TEXT, NotifyFormat.MARKDOWN, body)  # type: ignore[no-untyped-call]
-            sent = service.notify(
+            service.retry, service.optional = 0, False  # the queue retries, so it must hear of every failure
+            # Not `service.notify`, which for Telegram skips the escaping.
+            sent = Apprise(service, asset=service.asset).notify(
                 title=subject, body=body, body_format=NotifyFormat.TEXT, notify_type=NotifyType.WARNING
             )
             receipt = DELIVERED if sent else _failure("\n".join(_transcript.get()), recipient)
