@@ -85,7 +85,7 @@ class Comparison:
             row = AuditRow(order.order_no, decision.finding, detail)
         elif status != order.status:
             row = AuditRow(order.order_no, "updated", f"It was {order.status}, and is now booked as {status}.")
-        elif order.is_final and status != report.status:
+        elif order.is_final and status != report.status and not order.is_reversal:  # which cannot be queried
             return False
         else:
             row = AuditRow(order.order_no, "agrees")

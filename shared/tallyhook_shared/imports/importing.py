@@ -47,7 +47,10 @@ def import_orders(connection: Connection, settings: Settings, scope: Scope, shee
 
 
 def _put_to_work(connection: Connection, settings: Settings, scope: Scope) -> None:
-    """Whatever locks a row that booking needs comes last, so that the lock is held for the least time."""
+    """Whatever locks a row that booking needs comes last, so that the lock is held for the least time.
+
+    Nobody else can see the new orders yet, so their tasks and cases are outside the order of locks.
+    """
     for orders in staging.undecided_orders(connection):
         tasks.add(connection, [first_task(order) for order in orders])
         open_cases(connection, settings, [_dead_case(order) for order in orders if order.status == "DEAD"])

@@ -12,7 +12,8 @@ _NUMBER = re.compile(
         (?: (?P<mark>[.,]) (?P<fraction>[0-9]+) )?""",
     re.VERBOSE,
 )
-_EXPONENT = re.compile(r"[0-9]+([.,][0-9]+)?E[-+]?[0-9]+", re.IGNORECASE)
+_EXPONENT = re.compile(r"[0-9]{1,20}([.,](?P<fraction>[0-9]{1,20}))?E(?P<power>[-+]?[0-9]{1,3})", re.IGNORECASE)
+_PLATFORM_DECIMALS = 8
 
 
 class Amounts:
@@ -31,10 +32,10 @@ class Amounts:
                 raise ValueError(cause)
             self._doubtful.add(row, f"amount {quoted(text)} {cause}")
             return Decimal(text)
-        number = _NUMBER.fullmatch(text)
+        number = _NUMBER.fullmatch(_without_exponent(text))
         if not number or not (number["whole"] or number["mark"]) or (number["group"] or "none") == number["mark"]:
             raise ValueError(_why_unreadable(text))
-        if number["mark"]:
+        if number["mark"] and number["mark"] in text:
             self._marks.add(number["mark"])
         elif number["group"] == ".":
             self._marks.add(",")
@@ -49,9 +50,16 @@ class Amounts:
         return Problems() if self._marks == {"."} else self._doubtful
 
 
+def _without_exponent(text: str) -> str:
+    """A spreadsheet writes 0.00000001 as 1E-08. With fewer decimals than an order can have, it may have rounded."""
+    if not (number := _EXPONENT.fullmatch(text)):
+        return text
+    if len(number["fraction"] or "") - int(number["power"]) < _PLATFORM_DECIMALS:
+        raise ValueError("is in scientific notation, which may have lost digits. Export it with all its decimals")
+    return f"{Decimal(text.replace(',', '.')):f}"
+
+
 def _why_unreadable(text: str) -> str:
-    if _EXPONENT.fullmatch(text):
-        return "is in scientific notation, which may have lost digits. Export it with all its decimals"
     if text.startswith(("-", "\u2212", "(")) or text.endswith("-"):
         return "is negative. The direction says which way the money went"
     return "is not a plain number, such as 1234.5"
