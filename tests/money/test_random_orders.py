@@ -176,7 +176,7 @@ def test_2000_orders_add_up_with_no_open_case_when_the_faults_pass(wallet, new_s
         site = new_external_site(platform={"faults": replace(PASSING_FAULTS, seed=2)})
         run = Run(site, ExternalMerchant(site), seed=2)
 
-    for orders, reversals in [(300, 0), (50, 100), (1450, 100)]:  # small ones first, so that a mistake shows early
+    for orders, reversals in [(300, 0), (200, 100), (1320, 80)]:  # small ones first, so that a mistake shows early
         run.wave(orders, reversals)
         assert run.check() == []
 
