@@ -16,6 +16,7 @@ from tallyhook_ingress.group_commit import GroupCommit
 from tallyhook_ingress.link import Link
 from tallyhook_ingress.readiness import Readiness
 from tallyhook_ingress.room import Room
+from tallyhook_shared.garbage import spare_the_collector
 from tallyhook_shared.logs import configure_logs
 from tallyhook_shared.queue.wakeups import Waker
 from tallyhook_shared.settings.model import Settings
@@ -71,4 +72,6 @@ def from_environment() -> Starlette:
     """What each uvicorn process calls."""
     settings = read_settings()
     configure_logs(settings.log_level)
-    return create_app(settings)
+    app = create_app(settings)
+    spare_the_collector()
+    return app

@@ -4,7 +4,6 @@ import asyncio
 import time
 from contextlib import suppress
 
-import structlog
 from starlette.types import Receive, Scope, Send
 
 from tallyhook_ingress import limits, metrics
@@ -12,9 +11,8 @@ from tallyhook_ingress.answers import RESULTS, answer
 from tallyhook_ingress.checks import check
 from tallyhook_ingress.group_commit import GroupCommit
 from tallyhook_ingress.room import Room
+from tallyhook_shared.logs import log_each
 from tallyhook_shared.settings.model import Settings
-
-log = structlog.get_logger()
 
 _LINGER_SECONDS = 1
 
@@ -24,22 +22,22 @@ class CallbackRoute:
         self._merchants = settings.merchants
         self._commits = commits
         self._room = room
+        self._unlogged: list[dict[str, object]] = []
         self._counters = {result: metrics.CALLBACKS.labels(result) for result in RESULTS}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = time.perf_counter()
+        started = time.monotonic()
         merchant = self._merchants.get(scope["path_params"]["label"])
         request, arrival = _Request(receive), None
         try:
-            async with asyncio.timeout(limits.ROUTE_SECONDS):
-                if (body := await request.read_body(scope)) is None:
-                    result = "TOO_LARGE"
-                elif arrival := merchant and check(merchant, scope["headers"], body, time.time()):
-                    del body  # the arrival has its own copy, and only that one is counted
-                    result = await self._commits.store(arrival)
-                else:
-                    result = "INVALID_SIGNATURE"
-        except (TimeoutError, ConnectionError):
+            if (body := await request.read_body(scope)) is None:
+                result = "TOO_LARGE"
+            elif arrival := merchant and check(merchant, scope["headers"], body, time.time()):
+                del body  # the arrival has its own copy, and only that one is counted
+                result = await self._commits.store(arrival, deadline=started + limits.ROUTE_SECONDS)
+            else:
+                result = "INVALID_SIGNATURE"
+        except ConnectionError:  # the client left, or was too slow and its connection was dropped
             result = "FAILED"
         if arrival and arrival.refusal:
             result = arrival.refusal  # stored as evidence or not, the sender is to try again
@@ -51,18 +49,29 @@ class CallbackRoute:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": text, "more_body": linger})
         self._counters[result].inc()
-        log.info(
-            "callback",
-            result=result,
-            agent_code=merchant and merchant.agent_code,
-            environment=arrival and arrival.environment,
-            key=arrival and arrival.key,
-            order_no=arrival and arrival.order_no,
-            ms=round((time.perf_counter() - started) * 1000, 1),
+        self._log(
+            {
+                "result": result,
+                "agent_code": merchant and merchant.agent_code,
+                "environment": arrival and arrival.environment,
+                "key": arrival and arrival.key,
+                "order_no": arrival and arrival.order_no,
+                "ms": round((time.monotonic() - started) * 1000, 1),
+            }
         )
         if linger:
             await request.discard_body()
             await send({"type": "http.response.body"})
+
+    def _log(self, line: dict[str, object]) -> None:
+        """Requests that were committed together are logged together, once all have their answers."""
+        if not self._unlogged:
+            asyncio.get_running_loop().call_soon(self._write_log)
+        self._unlogged.append(line)
+
+    def _write_log(self) -> None:
+        lines, self._unlogged = self._unlogged, []
+        log_each("callback", lines)
 
 
 class _Request:

@@ -19,12 +19,19 @@ from tallyhook_shared.notifications.arrivals import ACCEPT, Arrival
 log = structlog.get_logger()
 
 _BATCH_BYTES = 2 * limits.MIB
+_SWEEP_SECONDS = 0.05
 
 
 class _Waiting(NamedTuple):
     arrival: Arrival
     size: int
+    deadline: float
     result: asyncio.Future[str]
+
+    def answer(self, result: str) -> None:
+        """The first answer stands."""
+        if not self.result.done():
+            self.result.set_result(result)
 
 
 class GroupCommit:
@@ -32,54 +39,67 @@ class GroupCommit:
         self._link = link
         self._wake = wake
         self._max_in_flight = max_in_flight
-        # A request counts until the writer lets go of it: one that gave up still takes memory until then.
-        self._in_flight = self._in_flight_bytes = 0
-        self._waiting: deque[_Waiting] = deque()
+        # A request stays here until the writer lets go of it: one that gave up still takes memory until then.
+        self._in_flight: deque[_Waiting] = deque()
+        self._bytes = 0
         self._writer: asyncio.Task[None] | None = None
+        self._sweep: asyncio.TimerHandle | None = None
 
-    async def store(self, arrival: Arrival) -> str:
-        """The arrival's result, once it is committed; FAILED if that is not known. The caller sets the deadline."""
+    async def store(self, arrival: Arrival, *, deadline: float) -> str:
+        """The arrival's result, once it is committed; FAILED if that is not known by the monotonic `deadline`."""
         # Anyone who once saw a callback can replay it, stale, for ever. Evidence therefore gets only half the room.
         share = 0.5 if arrival.refusal else 1
-        if self._in_flight >= self._max_in_flight * share or self._in_flight_bytes >= limits.IN_FLIGHT_BYTES * share:
+        if len(self._in_flight) >= self._max_in_flight * share or self._bytes >= limits.IN_FLIGHT_BYTES * share:
             return "FAILED"
-        waiting = _Waiting(arrival, len(arrival.body) + len(arrival.headers), asyncio.Future())
-        self._in_flight += 1
-        self._in_flight_bytes += waiting.size
-        self._waiting.append(waiting)
+        waiting = _Waiting(arrival, len(arrival.body) + len(arrival.headers), deadline, asyncio.Future())
+        self._in_flight.append(waiting)
+        self._bytes += waiting.size
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all())
+        if self._sweep is None:
+            self._fail_overdue()
         return await waiting.result
 
+    def _fail_overdue(self) -> None:
+        """One timer for all requests costs far less than one for each."""
+        soon = time.monotonic() + _SWEEP_SECONDS
+        for waiting in self._in_flight:
+            if waiting.deadline < soon:
+                waiting.answer("FAILED")
+        loop = asyncio.get_running_loop()
+        self._sweep = loop.call_later(_SWEEP_SECONDS, self._fail_overdue) if self._in_flight else None
+
     async def _write_all(self) -> None:
-        while self._waiting:
+        while self._in_flight:
             batch, size = [], 0
-            while self._waiting and size < _BATCH_BYTES:
-                batch.append(self._waiting.popleft())
-                size += batch[-1].size
+            for waiting in self._in_flight:
+                batch.append(waiting)
+                if (size := size + waiting.size) >= _BATCH_BYTES:
+                    break
             try:
                 await self._write(batch)
             finally:
-                self._in_flight -= len(batch)
-                self._in_flight_bytes -= size
+                self._bytes -= size
+                for _ in batch:
+                    self._in_flight.popleft().answer("FAILED")
 
     async def _write(self, batch: Sequence[_Waiting]) -> None:
         if not (batch := [waiting for waiting in batch if not waiting.result.done()]):
             return
-        started, results = time.perf_counter(), ["FAILED"] * len(batch)
+        started = time.perf_counter()
         try:
             results = await self._link.fetch(ACCEPT, [as_json([waiting.arrival for waiting in batch])])
-            metrics.COMMIT_SECONDS.observe(time.perf_counter() - started)
         except Unavailable as error:
             log.error("callbacks not stored", count=len(batch), error=str(error))
         except psycopg.Error as error:
             if half := len(batch) // 2:  # one row is at fault, and must not fail its neighbours
                 await self._write(batch[:half])
                 await self._write(batch[half:])
-                return
-            log.error("callback not stored", key=batch[0].arrival.key, error=driver.describe(error))
-        for (arrival, _, future), result in zip(batch, results, strict=True):
-            if result not in ("DUPLICATE", "FAILED"):
-                self._wake(arrival.lane if arrival.lane and result == "RECEIVED" else "funds")
-            if not future.done():
-                future.set_result(result)
+            else:
+                log.error("callback not stored", key=batch[0].arrival.key, error=driver.describe(error))
+        else:
+            metrics.COMMIT_SECONDS.observe(time.perf_counter() - started)
+            for waiting, result in zip(batch, results, strict=True):
+                waiting.answer(result)
+                if result != "DUPLICATE":  # a refusal is filed by the funds lane
+                    self._wake(waiting.arrival.lane if waiting.arrival.lane and result == "RECEIVED" else "funds")

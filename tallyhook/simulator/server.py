@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from email.utils import formatdate
 
 from starlette.types import ASGIApp
 from uvicorn import Config
@@ -18,6 +19,7 @@ class _CuttableProtocol(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self.scope["state"]["transport"] = self.transport
+        self.server_state.default_headers = [(b"date", formatdate(usegmt=True).encode())]
 
 
 @asynccontextmanager

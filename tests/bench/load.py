@@ -49,6 +49,10 @@ async def send(port, requests, per_second=None):
         def connection_made(self, transport):
             self.transport = transport
 
+        def connection_lost(self, error):
+            if self.number is not None and not done.done():
+                done.set_exception(ConnectionError("the server closed a connection"))
+
         def take_next(self):
             self.number = next(numbers, None)
             if self.number is None:
@@ -70,7 +74,8 @@ async def send(port, requests, per_second=None):
                     done.set_result(None)
                 self.take_next()
 
-    connections = [(await loop.create_connection(Connection, "127.0.0.1", port))[1] for _ in range(CONNECTIONS)]
+    count = min(CONNECTIONS, per_second or CONNECTIONS)  # the ingress closes one that stays unused
+    connections = [(await loop.create_connection(Connection, "127.0.0.1", port))[1] for _ in range(count)]
     start, cpu = time.time(), time.process_time()
     for connection in connections:
         connection.take_next()

@@ -15,6 +15,7 @@ from tallyhook.local.folder import StackFolder, merged
 from tallyhook.local.processes import Child, free_port, is_listening
 from tallyhook.simulator import Simulator, callback_headers
 from tallyhook_ingress.app import create_app as create_ingress
+from tallyhook_ingress.server import OPTIONS as INGRESS_OPTIONS
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.scope import Scope
 from tallyhook_shared.settings.sources import read_settings
@@ -74,7 +75,7 @@ class Site(ExitStack):
 
     @cached_property
     def ingress_url(self):
-        return self.enter_context(serving(create_ingress(self.settings)))
+        return self.enter_context(serving(create_ingress(self.settings), **INGRESS_OPTIONS))
 
     @cached_property
     def api_url(self):

@@ -29,7 +29,7 @@ def store_together(site, *batches):
     async def store(arrivals):
         link = Link(site.database_url)
         commits = GroupCommit(link, lambda lane: None, 1024)
-        results = await asyncio.gather(*map(commits.store, arrivals))
+        results = await asyncio.gather(*(commits.store(each, deadline=float("inf")) for each in arrivals))
         await link.close()
         return results
 

@@ -10,7 +10,7 @@ from tallyhook_shared.scope import Scope
 ACCEPT = "SELECT tallyhook.accept(%s)"
 
 
-@dataclass(slots=True)
+@dataclass
 class Arrival:
     """Its fields are those of the SQL type `tallyhook.arrival`, with bytes in hex or base64."""
 

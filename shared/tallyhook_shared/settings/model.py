@@ -75,7 +75,7 @@ class Settings(Table):
     flower: FlowerSettings | None = None
     operators: dict[Label, Operator] = Field(default_factory=dict)
     retention_days: Annotated[int, Field(ge=1, le=36500)] = 90
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_level: Literal["info", "warning", "error"] = "info"
     heartbeat_file: Path | None = None
 
     @cached_property

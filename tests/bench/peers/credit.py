@@ -8,6 +8,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from tallyhook_shared.garbage import spare_the_collector
 from tallyhook_shared.orders.model import Order
 from tallyhook_shared.orders.rules import decide, position
 from tallyhook_shared.platform.callbacks import identify, read_funds
@@ -65,4 +66,5 @@ def serve(port, store, lifespan=None):
 
     app = Starlette(routes=[Route("/webhooks/{label}", callback, methods=["POST"])], lifespan=lifespan)
     options = {"access_log": False, "proxy_headers": False, "server_header": False, "timeout_keep_alive": 75}
+    spare_the_collector()
     uvicorn.run(app, port=port, loop="uvloop", http="httptools", **options)
