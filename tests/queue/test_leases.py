@@ -131,6 +131,16 @@ def test_outages_in_mid_batch_never_add_up_to_giving_up(site):
     assert (booked(site), site.cases()) == (["a"], [])
 
 
+def test_a_pass_that_loses_its_connection_gives_up_its_seat(site):
+    site.save("WD-1", submit=True)
+    on_entry_for(site, "user-1", "PERFORM pg_terminate_backend(pg_backend_pid())")
+    with pytest.raises(Unavailable):
+        site.worker.run_pass("platform")
+    site.sql("DROP FUNCTION trap CASCADE")
+    site.work("platform")
+    assert site.balance() == ("25.5", "0")
+
+
 def test_contention_stalls_only_the_item_that_meets_it_and_is_no_strike(site):
     receive(site, "a", "b", "c")
     on_entry_for(site, "b", "RAISE lock_not_available")

@@ -1,17 +1,18 @@
 """The Celery app: one task for each lane, which runs one pass. The tasks' names are private."""
 
-import gc
 import os
 import socket
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import billiard.pool
 import structlog
 from celery import Celery, signals
 from kombu.transport.redis import Channel
 
 from tallyhook_shared.errors import Unavailable
+from tallyhook_shared.garbage import spare_the_collector
 from tallyhook_shared.queue.lanes import KILL_SECONDS, LANES, Lane
 from tallyhook_shared.queue.wakeups import Waker, celery_app, task_name
 from tallyhook_shared.settings.model import Settings
@@ -74,9 +75,11 @@ def run_worker(settings: Settings, lanes: Sequence[Lane], concurrency: int) -> N
     liveness.beat(settings, lanes)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # having a receiver keeps Celery from replacing ours
     Channel.do_restore = False  # a wake-up that cannot be put back would be dumped into a file; it has no option
+    # Or a child that got its wake-up just as SIGTERM came would wait 30 s for its result to be read.
+    billiard.pool.GUARANTEE_MESSAGE_CONSUMPTION_RETRY_LIMIT = 10
     app = create_app(settings, lanes)
     app.set_default()
-    gc.freeze()  # or the collector would touch, and so copy, every page that the children share
+    spare_the_collector()
     name = f"{'+'.join(lanes) if len(lanes) < len(LANES) else 'all'}.{os.getpid()}@{socket.gethostname()}"
     options = [f"--queues={','.join(lanes)}", f"--concurrency={concurrency}", f"--hostname={name}"]
     app.worker_main(["--quiet", "worker", *options, "--without-gossip", "--without-mingle"])

@@ -9,7 +9,9 @@ import structlog
 from sqlalchemy import Connection
 
 from tallyhook_shared.audits import upkeep as audits
+from tallyhook_shared.database.pruning import HISTORY, NONCES, Pruner
 from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.messages.stranded import watch_removed_destinations
 from tallyhook_shared.notifications import traffic
 from tallyhook_shared.queue import upkeep
 from tallyhook_shared.settings.model import Settings
@@ -30,6 +32,9 @@ CHORES = (
     Chore("count traffic", timedelta(seconds=10), lambda connection, _: traffic.count_traffic(connection)),
     Chore(audits.DAILY, timedelta(days=1), audits.start_daily_audits),
     Chore("tidy audits", timedelta(minutes=1), audits.tidy_audits),
+    Chore("watch removed destinations", timedelta(seconds=15), watch_removed_destinations),
+    Chore("prune nonces", timedelta(minutes=2), Pruner(NONCES)),
+    *(Chore(f"prune {sweep.table}", timedelta(hours=1), Pruner(sweep)) for sweep in HISTORY),
 )
 
 

@@ -10,6 +10,7 @@ import uvloop
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.queue.lanes import BATCH, LANES, Lane
 from tallyhook_shared.queue.tasks import Task
 from tallyhook_shared.settings.model import Settings
@@ -55,6 +56,30 @@ class Worker:
             self._interrupted.hand_back()  # an outage must not count against the items that it caught
         self._lane = lane
         self._interrupted = claims = Claims(self._database, self._settings, lane)
+        try:
+            summary = self._work(claims)
+        except Unavailable:
+            claims.hand_back()  # at once if only a connection was lost, and otherwise by this process's next pass
+            raise
+        self._interrupted = None
+        return summary
+
+    def run_due(self, lanes: tuple[Lane, ...] = LANES) -> dict[Lane, Counter[str]]:
+        """Run passes until a whole round of the lanes finds nothing to do."""
+        totals: dict[Lane, Counter[str]] = {lane: Counter() for lane in lanes}
+        while any((handled := {lane: self.run_pass(lane).handled for lane in lanes}).values()):
+            for lane in lanes:
+                totals[lane] += handled[lane]
+        return totals
+
+    def close(self) -> None:
+        for line in self._lines.values():
+            self._loop.run_until_complete(line.close())
+        self._loop.close()
+        self._database.close()
+
+    def _work(self, claims: Claims) -> Summary:
+        lane = claims.lane
         empty: set[str] = set()
         channel = ""
         while True:
@@ -70,23 +95,8 @@ class Worker:
                 break
             # A party that is failing goes last, and chance decides among the rest, so that none can starve another.
             channel = min(openings, key=lambda each: (each.failing, random.random())).due.channel
-        self._interrupted = None
         oldest = max((due.oldest_seconds for due in backlog), default=0)
         return Summary(claims.handled, claims.failures, sum(due.items for due in backlog), round(oldest, 3))
-
-    def run_due(self, lanes: tuple[Lane, ...] = LANES) -> dict[Lane, Counter[str]]:
-        """Run passes until a whole round of the lanes finds nothing to do."""
-        totals: dict[Lane, Counter[str]] = {lane: Counter() for lane in lanes}
-        while any((handled := {lane: self.run_pass(lane).handled for lane in lanes}).values()):
-            for lane in lanes:
-                totals[lane] += handled[lane]
-        return totals
-
-    def close(self) -> None:
-        for line in self._lines.values():
-            self._loop.run_until_complete(line.close())
-        self._loop.close()
-        self._database.close()
 
     def _work_off(self, claims: Claims) -> bool:
         """Batches that need only the database. Returns whether there were any."""

@@ -32,11 +32,12 @@ class Turn(Generic[Job, Reply]):
 
     def run(self) -> bool:
         """Returns whether there was anything to claim."""
-        worked = False
+        worked, self._claims.seated_at = False, self._name
         try:
             while True:
                 claimed = self._visit() if self._unreviewed or self._wants_more or not self._running else {}
                 if not claimed and not self._running:
+                    self._claims.seated_at = None  # that visit left the seat
                     return worked
                 worked = True
                 self._start(claimed)

@@ -14,7 +14,8 @@ from sqlalchemy.exc import DBAPIError
 from tallyhook_shared.database import driver
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Busy, Unavailable
-from tallyhook_shared.queue import tasks
+from tallyhook_shared.logs import log_each
+from tallyhook_shared.queue import channels, tasks
 from tallyhook_shared.queue.lanes import MOST_STRIKES, START_SECONDS, Lane
 from tallyhook_shared.queue.tasks import Later, Task
 from tallyhook_shared.settings.model import Settings
@@ -36,6 +37,7 @@ class Claims:
         self._settings = settings
         self._lease = uuid4()
         self._unsettled: set[int] = set()
+        self.seated_at: str | None = None  # a channel
         self._deadline = time.monotonic() + START_SECONDS
 
     @property
@@ -71,9 +73,8 @@ class Claims:
         for results in self.attempt(batch, work_and_finish):
             self._unsettled.difference_update(results)
             ms = round((time.perf_counter() - started) * 1000, 1)
-            for result in results.values():
-                self.handled[result.word] += 1
-                log.info(self.lane, result=result.word, **result.context, ms=ms)
+            self.handled.update(result.word for result in results.values())
+            log_each(self.lane, ({"result": word, **context, "ms": ms} for word, context, _ in results.values()))
 
     def attempt(self, batch: Sequence[Task], work: Callable[[Connection, list[Task]], T]) -> list[T]:
         """Run `work` in a transaction, on the tasks that are still leased, and return what each commit gave.
@@ -121,11 +122,15 @@ class Claims:
         log.error(self.lane, result="given_up" if last else "failed", key=item.key, attempt=task.strikes, error=reason)
 
     def hand_back(self) -> None:
-        """Release what is still leased, at no cost to the items. Raises Unavailable, and can be called again."""
-        if self._unsettled:
+        """Release the seat and what is still leased, at no cost to the items. It can be called again."""
+        if self._unsettled or self.seated_at:
             with self.database.transaction() as connection:
                 tasks.hand_back(connection, self._lease, self._unsettled)
-            self._unsettled.clear()
+                if self.seated_at:
+                    channel = channels.lock(connection, self.seated_at)
+                    channel.leave(self.holder)
+                    channels.save(connection, channel)
+            self._unsettled, self.seated_at = set(), None
 
     def _put_back_alone(self, batch: Sequence[Task]) -> None:
         """One strike has each item tried alone, so that a locked row stalls only its own. It never adds up to more."""
