@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import orjson
 import psycopg
 import structlog
 
 from tallyhook_ingress import limits, metrics
 from tallyhook_ingress.link import Link
 from tallyhook_shared.database import driver
-from tallyhook_shared.database.statements import as_json
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.notifications.arrivals import ACCEPT, Arrival
 
@@ -88,7 +88,7 @@ class GroupCommit:
             return
         started = time.perf_counter()
         try:
-            results = await self._link.fetch(ACCEPT, [as_json([waiting.arrival for waiting in batch])])
+            results = await self._link.fetch(ACCEPT, [orjson.dumps([each.arrival for each in batch]).decode()])
         except Unavailable as error:
             log.error("callbacks not stored", count=len(batch), error=str(error))
         except psycopg.Error as error:

@@ -49,9 +49,9 @@ def close_causes(connection: Connection, causes: Collection[str], resolution: st
             """
             UPDATE tallyhook.cases
             SET cause = NULL, closed_at = coalesce(closed_at, now()), resolution = coalesce(resolution, :resolution)
-            WHERE cause = ANY (:causes)
+            WHERE cause = ANY (ARRAY(SELECT json_array_elements_text(:causes)))
             """,
-            causes=sorted(causes),
+            causes=as_json(list(causes)),
             resolution=resolution,
         )
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import Connection, Row
 
 from tallyhook_shared.database.pages import Page, Window, read_page
-from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.database.statements import as_array, as_json, execute
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.queue import tasks
 from tallyhook_shared.scope import Environment, Scope
@@ -82,7 +82,7 @@ def read_received(connection: Connection, ids: Collection[int]) -> list[Received
                (SELECT body FROM tallyhook.deliveries AS d WHERE d.notification_id = n.id AND d.id = n.id)
         FROM tallyhook.notifications AS n WHERE id = ANY (:ids) ORDER BY id
         """,
-        ids=list(ids),
+        ids=as_array(ids),
     )
     return [Received._make(row) for row in rows.all()]
 

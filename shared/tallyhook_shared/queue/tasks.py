@@ -7,7 +7,7 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.database.statements import as_array, as_json, execute
 from tallyhook_shared.database.transactions import wake_after_commit
 from tallyhook_shared.queue.lanes import LEASE_SECONDS, Lane
 from tallyhook_shared.scope import Environment
@@ -113,7 +113,7 @@ def hold(connection: Connection, lease: UUID, tasks: Sequence[Task]) -> list[Tas
             SELECT subject FROM tallyhook.tasks WHERE subject = ANY (:subjects) AND lease = :lease
             ORDER BY subject FOR UPDATE
             """,
-            subjects=[task.subject for task in tasks],
+            subjects=as_array(task.subject for task in tasks),
             lease=lease,
         )
         .scalars()
@@ -125,7 +125,7 @@ def hold(connection: Connection, lease: UUID, tasks: Sequence[Task]) -> list[Tas
 def finish(connection: Connection, outcomes: Mapping[int, Later | None]) -> None:
     """Remove held tasks that are done (None) and put the others back."""
     if done := [subject for subject, later in outcomes.items() if later is None]:
-        execute(connection, "DELETE FROM tallyhook.tasks WHERE subject = ANY (:done)", done=done)
+        execute(connection, "DELETE FROM tallyhook.tasks WHERE subject = ANY (:done)", done=as_array(done))
     if again := [{"subject": subject, **later._asdict()} for subject, later in outcomes.items() if later]:
         execute(
             connection,
@@ -150,7 +150,7 @@ def hand_back(connection: Connection, lease: UUID, subjects: Collection[int]) ->
         UPDATE tallyhook.tasks SET strikes = strikes - 1, lease = NULL, leased_until = NULL
         WHERE subject = ANY (:subjects) AND lease = :lease
         """,
-        subjects=list(subjects),
+        subjects=as_array(subjects),
         lease=lease,
     )
 
@@ -165,7 +165,7 @@ def drop_unless_busy(connection: Connection, subjects: Collection[int]) -> None:
                 SELECT subject FROM tallyhook.tasks WHERE subject = ANY (:subjects) AND lease IS NULL
                 FOR UPDATE SKIP LOCKED))
             """,
-            subjects=list(subjects),
+            subjects=as_array(subjects),
         )
 
 
