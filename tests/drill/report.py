@@ -36,10 +36,10 @@ def describe(verdict):
     yield f"  faults      {kinds.total()}: {', '.join(f'{count} {kind}' for kind, count in kinds.most_common())}"
     if evidence.lost_commits:
         yield f"              {evidence.lost_commits:,} commits lost their answer"
-    yield f"  {'lane':<12}{'longest wait':>12}{'slowest to resume':>20}"
-    for lane, slowest, after, longest_wait in verdict.recoveries:
-        wait = f"{longest_wait:.1f} s" if longest_wait else ""
-        yield f"  {lane:<12}{wait:>12}{slowest:>18.1f} s  after {after}"
+    yield "  seconds     longest wait   to catch up   to resume (by the clock)"
+    for lane, slowest, after, by_the_clock, caught_up, longest_wait in verdict.recoveries:
+        wait = f"{longest_wait:.1f}" if longest_wait else ""
+        yield f"  {lane:<12}{wait:>12}{caught_up:>14.1f}{slowest:>12.1f} {f'({by_the_clock:.1f})':<7} after {after}"
     for promise, broken in verdict.findings.items():
         yield f"  FAILED  {promise} ({len(broken):,})" if broken else f"  ok      {promise}"
         yield from (f"            {line}" for line in broken[:_EXAMPLES])
@@ -47,12 +47,15 @@ def describe(verdict):
 
 def total(verdicts):
     deliveries = [delivery for verdict in verdicts for delivery in verdict.evidence.deliveries]
-    slowest = max(each.slowest for verdict in verdicts for each in verdict.recoveries)
+    recoveries = [each for verdict in verdicts for each in verdict.recoveries]
     return (
         f"{sum(verdict.passed for verdict in verdicts)} of {len(verdicts)} seeds passed: {len(deliveries):,} deliveries"
         f" ({sum(each.acknowledged for each in deliveries):,} acknowledged),"
         f" {sum(len(verdict.evidence.orders) for verdict in verdicts):,} orders,"
-        f" {sum(len(verdict.evidence.faults) for verdict in verdicts):,} faults. Slowest to resume: {slowest:.1f} s."
+        f" {sum(len(verdict.evidence.faults) for verdict in verdicts):,} faults."
+        f" Slowest to resume: {max(each.slowest for each in recoveries):.1f} s"
+        f" ({max(each.by_the_clock for each in recoveries):.1f} s by the clock);"
+        f" to catch up: {max(each.caught_up for each in recoveries):.1f} s."
     )
 
 

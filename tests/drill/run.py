@@ -17,7 +17,7 @@ from tests.drill.evidence import Delivery, Evidence
 from tests.drill.faults import Saboteur
 from tests.drill.load import Backend, Load
 from tests.drill.report import Verdict
-from tests.drill.schedule import CALM_SECONDS, INGRESSES, SCHEDULERS, WORKERS, plan
+from tests.drill.schedule import CALM_SECONDS, INGRESSES, NEEDS, SCHEDULERS, WORKERS, plan
 
 _START_SECONDS = 180
 _SETTLE_SECONDS = 180
@@ -45,7 +45,7 @@ async def run(folder, seed, seconds, rate, *, rolling):
         await drill.question_simulator()
         evidence.lost_commits = sum(link.lost_commits for link in cluster.links.values())
         findings = checker.check(cluster.postgres.url(), evidence)
-        recoveries = recovery.measure(cluster.postgres.url(), evidence)
+        recoveries = recovery.measure(cluster.postgres.url(), evidence, NEEDS)
     findings[f"Work resumed within {recovery.RESUME_SECONDS} s of each fault's end"] = [
         *recovery.too_slow(recoveries),
         *evidence.mishaps,

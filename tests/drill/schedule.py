@@ -25,6 +25,24 @@ ROUND = {
 }
 ROUND_SECONDS = 60
 CALM_SECONDS = 4  # of load after the last fault, so that each lane has new work to resume with
+_SLEEPER = "worker-3"  # which is frozen for longer than a lease, and wakes to find its items taken over
+_PAST_A_LEASE = 27
+
+
+def _lane_needs(lane, *parties):
+    pool = [name for name, lanes in WORKERS.items() if lane in lanes.split(",")]
+    return [pool, *([name] for name in ("postgres", "workers>postgres", "redis", "all>redis", *parties))]
+
+
+# A lane has no way to work while all the targets in any one of its groups are struck.
+NEEDS = {
+    "ingress": [INGRESSES, ["nginx"], ["postgres"], ["ingress>postgres"]],
+    "api": [["api"], ["postgres"], ["api>postgres"]],
+    "funds": _lane_needs("funds"),
+    "warnings": _lane_needs("warnings", "workers>backend"),
+    "platform": _lane_needs("platform", "simulator", "workers>simulator"),
+    "messages": _lane_needs("messages", "workers>backend"),
+}
 
 
 class Fault(NamedTuple):
@@ -47,7 +65,7 @@ def plan(seed, seconds):
         slot = (seconds - CALM_SECONDS) / len(turns)
         for number, kinds_to_pick in enumerate(turns):
             kind = dice.choice(kinds_to_pick.split(" or "))
-            length = min(_length(dice, kind, target), slot / 2)
+            length = min(_length(dice, kind, target), slot * 0.97)
             faults.append(Fault(number * slot + dice.uniform(0, slot - length), length, kind, target))
     return sorted(faults)
 
@@ -55,8 +73,8 @@ def plan(seed, seconds):
 def _length(dice, kind, target):
     if kind == "flush":
         return 0
-    if kind == "freeze" and target in WORKERS:
-        return dice.uniform(2, 18)
+    if kind == "freeze" and target == _SLEEPER:
+        return _PAST_A_LEASE
     if kind == "lose commits":
         return dice.uniform(4, 6)
     return dice.uniform(0.2, 2) if kind == "kill" else dice.uniform(1, 5)

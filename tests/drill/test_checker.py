@@ -10,7 +10,7 @@ import pytest
 from tests.drill.checker import check
 from tests.drill.evidence import Struck
 from tests.drill.recovery import recovery, too_slow
-from tests.drill.schedule import CALM_SECONDS, ROUND, plan
+from tests.drill.schedule import CALM_SECONDS, NEEDS, ROUND, plan
 from tests.production.traffic import Traffic
 
 WARNING = "(SELECT id FROM tallyhook.notifications WHERE order_no IS NULL ORDER BY id OFFSET {} LIMIT 1)".format
@@ -58,11 +58,26 @@ def test_the_checker_shares_no_code_with_the_product(module):
     assert {name.partition(".")[0] for name in imported} <= {*sys.stdlib_module_names, "psycopg"}
 
 
-def test_a_lane_has_resumed_only_once_it_has_done_work_that_came_after_the_fault():
-    faults = [Struck("kill", "redis", began=8, ended=10)]
-    assert list(too_slow([recovery("funds", [(9, 11), (12, 40)], faults)])) == []
-    assert list(too_slow([recovery("funds", [(9, 11), (12, 41)], faults)])) == ["funds took 31.0 s after kill redis"]
-    assert list(too_slow([recovery("funds", [(9, 11)], faults)])) == ["funds took inf s after kill redis"]
+def test_a_lane_is_excused_only_the_time_in_which_it_had_no_work_or_no_way_to_work():
+    def slowest(spans, *others):
+        faults = [Struck("kill", "redis", began=8, ended=10), *(Struck("freeze", *other) for other in others)]
+        return recovery("funds", spans, faults, NEEDS["funds"]).slowest
+
+    assert slowest([(1, 2), (9, 50)]) == 40
+    assert slowest([(1, 2), (45, 50)]) == 5
+    assert slowest([(9, 50)], ("postgres", 20, 25), ("all>redis", 22, 27)) == 33
+    assert slowest([(9, 50)], ("worker-1", 20, 25), ("nginx", 20, 25)) == 40
+    assert slowest([(9, 50)], ("worker-1", 20, 25), ("worker-3", 23, 30)) == 38
+
+
+def test_a_lane_fails_if_it_stays_silent_or_only_limps():
+    def complaints(spans):
+        return len(list(too_slow([recovery("funds", spans, [Struck("kill", "redis", 8, 10)], NEEDS["funds"])])))
+
+    assert complaints([(9, 40), (12, 40)]) == 0
+    assert complaints([(9, 11), (12, 41)]) == 1
+    assert complaints([(9, 41), (12, 41)]) == 2
+    assert complaints([(1, 2)]) == 2
 
 
 def test_a_seed_repeats_its_schedule_and_every_schedule_strikes_every_target():
