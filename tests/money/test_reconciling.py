@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from tallyhook.simulator import Step
+from tallyhook_shared.orders.overdue import open_overdue_cases
 from tests.harness import bodies
 from tests.money.clock import after, calls, statuses
 
@@ -67,6 +68,24 @@ def test_an_undecided_order_is_never_sent_or_failed_and_is_overdue_after_an_hour
     site.platform.create_order("DP-1", "user-1", "IN", "25.5")
     after(site, 500)
     assert (site.case_kinds(), site.balance()) == ([], ("74.5", "0"))
+
+
+def test_an_order_that_gets_no_turn_to_be_queried_is_overdue_all_the_same(site):
+    site.save("asked")
+    after(site, 30)
+    site.save("never-asked")
+    site.save("final")
+    site.deliver(bodies.funds("final"))
+    site.pass_time(3600)
+    site.save("young")
+    for _ in range(2):
+        with site.database.transaction() as connection:
+            assert not open_overdue_cases(connection, site.settings)
+    details = {case["order_no"]: case["detail"] for case in site.cases()}
+    assert details.keys() == {"asked", "never-asked"}
+    assert "The last call got: 6109" in details["asked"]
+    site.deliver(bodies.funds("asked"))
+    assert [(case["kind"], case["order_no"]) for case in site.cases()] == [("overdue_order", "never-asked")]
 
 
 def test_an_abandoned_order_fails_only_on_a_fresh_not_found(site):

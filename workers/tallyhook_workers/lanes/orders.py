@@ -10,6 +10,7 @@ from tallyhook_shared.orders import calls, store
 from tallyhook_shared.orders.books import Books
 from tallyhook_shared.orders.follow_up import first_query_delay
 from tallyhook_shared.orders.model import UNDECIDED, Order, OrderName, Report
+from tallyhook_shared.orders.overdue import overdue_detail
 from tallyhook_shared.orders.submission import (
     OVERDUE_AFTER,
     RECHECK_AFTER,
@@ -70,8 +71,7 @@ def record(connection: Connection, settings: Settings, replies: Sequence[tuple[T
         else:
             later = _next_call(task, order, call, answer, histories[order.id], now)
             if now - order.created_at >= OVERDUE_AFTER:
-                detail = f"It is still {order.status} after an hour. The last call got: {answer.summary}."
-                books.open_case(order, "overdue_order", detail)
+                books.open_case(order, "overdue_order", overdue_detail(order, answer.summary))
         context = {**order.name._asdict(), "endpoint": call.request.endpoint, "answer": answer.summary}
         results[task.subject] = Result(order.status.lower() if order.is_final else answer.outcome, context, later)
     books.write()
