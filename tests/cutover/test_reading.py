@@ -54,6 +54,7 @@ SAVED_AS = {
     "old Mac line ends": SAMPLE.replace("\n", "\r"),
     "a title": 'sep=,\n"Orders; by status, amount"\n,,,\n' + SAMPLE,
     "an exponent that lost nothing": SAMPLE.replace("0.00000001", "1E-08"),
+    "text kept by a formula": SAMPLE.replace("DP-1003", '="DP-1003"'),
     "empty rows": SAMPLE.replace("\n", "\n\n , ,,\n"),
     "spaces": SAMPLE.replace(",", " , "),
     "words": SAMPLE.replace("order_no,user_id", " Order  No ,UserID").replace("PARTNER_TO_", "Partner to "),
@@ -115,7 +116,12 @@ def test_an_amount_that_reads_two_ways_is_refused(delimiter, amounts):
     [
         ("1.2E+18,u,IN,5,SUCCESS", 'order_no "1.2E+18" was turned into scientific notation'),
         ('A,"1,23457E+18",IN,5,SUCCESS', 'user_id "1,23457E+18" was turned into scientific notation'),
-        ("A,u\x1b[2J,IN,5,SUCCESS", 'user_id "u\\x1b[2J" must be at most 128 printable'),
+        ("A,u\x1b[2J,IN,5,SUCCESS", 'user_id "u\\x1b[2J" holds the character U+001B'),
+        (f"{'A' * 129},u,IN,5,SUCCESS", "is longer than 128 characters"),
+        ("A,1001.0,IN,5,SUCCESS", 'user_id "1001.0" looks like a number with'),
+        ('"1,234,567",u,IN,5,SUCCESS', 'order_no "1,234,567" looks like a number with'),
+        ("A,'007,IN,5,SUCCESS", "looks like a number with"),
+        ('A,u,IN,"+1,234",SUCCESS', 'amount "+1,234" is ambiguous'),
         ("A,,IN,5,SUCCESS", "user_id is empty"),
         ("A,u,IN,5", "status is empty"),
         ("A,u,UP,5,SUCCESS", 'direction "UP" must be one of IN, OUT'),
@@ -153,6 +159,10 @@ def test_a_mistake_is_named_with_its_row_value_and_cause(row, cause):
 )
 def test_a_file_that_could_be_misread_is_refused(content, cause):
     assert cause in refusal(content)
+
+
+def test_the_decimals_of_an_unquoted_amount_are_not_taken_for_its_currency():
+    assert 'currency "50"' in refusal("order_no,user_id,direction,status,amount,currency\nA,u,IN,SUCCESS,25,50\n")
 
 
 def test_many_mistakes_are_counted_and_the_first_are_shown():

@@ -6,7 +6,7 @@ from decimal import Decimal
 from tallyhook_shared.amounts import parse_amount
 from tallyhook_shared.imports.problems import Problems, quoted
 
-_EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_EITHER_WAY = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _NUMBER = re.compile(
     r"""\+? (?P<whole> [0-9]* | [1-9][0-9]{0,2} (?P<group>[.,'\u2019\s]) (?:[0-9]{2,3}(?P=group))* [0-9]{3} )
         (?: (?P<mark>[.,]) (?P<fraction>[0-9]+) )?""",

@@ -20,7 +20,8 @@ _STATUSES = {name: name for name in get_args(Status)} | {"PROCESSING": "PENDING"
 _FLAGS = {"TRUE": True, "FALSE": False, "YES": True, "NO": False, "1": True, "0": False}
 # The point or the plus is required, because 12e4 is also a plausible hexadecimal id.
 _ROUNDED_ID = re.compile(r"[0-9]([.,][0-9]+E\+?|E\+)[0-9]+", re.IGNORECASE)
-_CURRENCY = re.compile(r"[A-Z0-9]{2,16}")
+_FORMATTED_ID = re.compile(r"[0-9]+[.,]00?|[1-9][0-9]{0,2}(,[0-9]{3})+|'[0-9]+")
+_CURRENCY = re.compile(r"(?![0-9]+$)[A-Z0-9]{2,16}")  # digits alone are the far half of an amount
 
 
 class Row(NamedTuple):
@@ -68,8 +69,14 @@ def read_rows(sheet: Sheet, environment: Environment, problems: Problems) -> Ite
 
 
 def _id(text: str) -> str:
+    """An order is never removed, so an id that a spreadsheet has changed must not get in."""
+    if not text.isprintable():
+        hidden = next(each for each in text if not each.isprintable())
+        raise ValueError(f"holds the character U+{ord(hidden):04X}, which is not printable")
     if not is_name(text):
-        raise ValueError(f"must be at most {NAME_LIMIT} printable characters")
+        raise ValueError(f"is longer than {NAME_LIMIT} characters")
+    if _FORMATTED_ID.fullmatch(text):
+        raise ValueError("looks like a number with a spreadsheet's formatting. Export it as plain text")
     if _ROUNDED_ID.fullmatch(text):
         raise ValueError("was turned into scientific notation by a spreadsheet and has lost digits. Export it as text")
     return text

@@ -34,7 +34,7 @@ class Sheet:
         reader = csv.reader(self._lines, delimiter=self.delimiter, skipinitialspace=True)
         try:
             for row, untrimmed in enumerate(reader, self._header_row + 1):
-                cells = [cell.strip() for cell in untrimmed]
+                cells = [_text(cell) for cell in untrimmed]
                 if not any(cells) or self._repeats_header(cells):
                     continue
                 if cause := self._misshapen(cells):
@@ -96,6 +96,12 @@ def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
         f"the first {HEADER_WITHIN} rows have no header with the columns {', '.join(REQUIRED)}, "
         "separated by commas, semicolons or tabs"
     )
+
+
+def _text(cell: str) -> str:
+    """An export that is meant for a spreadsheet writes `="007"` to keep the zeros."""
+    cell = cell.strip()
+    return cell[2:-1].strip() if cell.startswith('="') and cell.endswith('"') and cell.count('"') == 2 else cell
 
 
 def _column(cell: str) -> str | None:
