@@ -92,7 +92,7 @@ def resume(
     env: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Send to a paused destination again, its backlog included."""
+    """Send to a destination again after a pause or a Retry-After, its backlog included."""
     _set_paused(name, reason, operator, merchant, env, as_json, paused=False)
 
 
@@ -132,12 +132,15 @@ def discard(
     """Stop trying the messages that wait for a destination. They are counted first, and kept as failed."""
     from tallyhook_shared.cases.actions import Signature
     from tallyhook_shared.messages import stranded
+    from tallyhook_shared.messages.destinations import find_destination
 
     settings = load_settings()
     scope = pick_scope(settings, merchant, env)
     with open_database(settings) as database:
         with database.transaction() as connection:
             count = stranded.count_waiting(connection, scope, name)
+        if not count:
+            find_destination(settings, scope, name)  # a mistyped name must not look like success
         typer.echo(f"Messages waiting: {count}", err=True)
         if count and not yes:
             typer.confirm("Discard them?", abort=True, err=True)

@@ -15,6 +15,7 @@ SMS = f"twilio://AC{'a' * 32}:{'b' * 32}@15550000000/{{{{ contact.it }}}}"
     ("url", "value", "target"),
     [
         (MAIL, " First.Last+6mm@mail.example.com ", "First.Last+6mm@mail.example.com"),
+        (MAIL, "o'brien@example.com", "o'brien@example.com"),
         (TELEGRAM, "-1001234", -1001234),
         (SMS, "+1 (555) 123-4567", "+15551234567"),
     ],
@@ -34,11 +35,6 @@ def test_anything_but_one_recipient_is_unusable(url):
     for value in ("", " ", "..", "A <a@example.com>", "12345" if url == MAIL else "a@example.com"):
         with pytest.raises(UnusableContact):
             address.service_for({"it": value})
-
-
-def test_an_address_that_apprise_would_shorten_to_somebody_elses_is_unusable():
-    with pytest.raises(UnusableContact):
-        Address(MAIL).service_for({"it": "o'brien@example.com"})
 
 
 @given(st.lists(st.sampled_from(["a@example.com", "b", "cc=", "%2C", *"@.,;&?/#+-_' :"]), max_size=4).map("".join))

@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import time
 import tomllib
 from pathlib import Path
 
@@ -33,7 +34,8 @@ def test_every_example_works_through_the_whole_system(site_with, mailbox, tmp_pa
         worker = site.start("worker", "--concurrency", 2)
         site.start("scheduler")
         position = {"type": "ISOLATED", "symbol": "ETHUSDT", "side": "LONG", "positionId": "88000017"}
-        fields = {"object": position, "riskRatio": "0.47120000", "occurredAt": 1796288400123}
+        now = int(time.time())
+        fields = {"object": position, "riskRatio": "0.47120000", "occurredAt": now * 1000}
         site.send(bodies.warning(1, eventType="UPGRADE", severity="HIGH", **fields))
         site.send(bodies.warning(2, agentUserId="user-2", **fields))
         site.send(bodies.funds("WD-1"))
@@ -43,9 +45,11 @@ def test_every_example_works_through_the_whole_system(site_with, mailbox, tmp_pa
 
     mails = {mail.recipients[0]: mail for mail in mailbox.mails}
     reminder, german = mails["trader@example.com"], mails["kunde@example.com"]
-    assert [f"{reminder['subject']}\n\n{reminder.text}\n"] == blocks("text")
+    seen_at = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(now))
+    (documented,) = blocks("text")
+    assert f"{reminder['subject']}\n\n{reminder.text}\n" == documented.replace("2026-12-03 09:00:00", seen_at)
     assert german["subject"] == "Liquidation droht: ETHUSDT"
-    assert german.text == "Hallo Kunde, Ihr Risiko lag am 2026-12-03 09:00:00 UTC bei 47.12%."
+    assert german.text == f"Hallo Kunde, Ihr Risiko lag am {seen_at} UTC bei 47.12%."
     assert "conflict" in mails["on-call@example.com"]["subject"]
     assert site.sql("SELECT * FROM order_history") == [("WD-1", "SUCCESS")]
     read, (secret,) = runpy.run_path("receiver.py")["read"], destinations["backend"]["secrets"]

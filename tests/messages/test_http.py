@@ -7,6 +7,7 @@ from email.utils import formatdate
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from tallyhook_shared.messages.destinations import watch_held_destinations
 from tallyhook_workers.passes import Worker
 from tests.harness import bodies
 from tests.harness.servers import Backend, serving
@@ -68,6 +69,37 @@ def test_retry_after_holds_back_the_whole_destination(site, as_date):
     site.pass_time(101)
     site.work()
     assert len(site.backend.messages()) == 2
+
+
+def test_a_long_retry_after_opens_the_case_and_resuming_ends_it(site_with):
+    site = site_with()
+    site.backend.status, site.backend.headers = 503, {"Retry-After": "3000"}
+    site.deliver(bodies.warning(1))
+    for kinds in ([], ["destination_down"], ["destination_down"]):
+        with site.database.transaction() as connection:
+            watch_held_destinations(connection, site.settings)
+        assert site.case_kinds() == kinds
+        site.pass_time(61)
+    site.backend.status = 200
+    site.read("destinations", "resume", "backend", "--reason", "it is back early")
+    site.work()
+    assert (site.states("backend"), site.cases()) == (["delivered"], [])
+
+
+def test_given_up_messages_leave_no_case_behind_when_they_are_moved(site_with):
+    site = site_with(new={"kind": "python", "function": "operator:is_", "types": ["liquidation.warning"]})
+    site.backend.status = 400
+    site.send(bodies.warning(1))
+    site.read("destinations", "pause", "new", "--reason", "not yet")
+    site.work()
+    site.sql("DELETE FROM tallyhook.tasks WHERE channel LIKE %s", "%/new")
+    site.sql("DELETE FROM tallyhook.messages WHERE destination = 'new'")
+    site.pass_time(3 * 86400)
+    site.work()
+    assert "task_failed" in site.case_kinds()
+    assert site.read("destinations", "move", "backend", "new", "--reason", "renamed")["moved"] == 1
+    assert "task_failed" not in site.case_kinds()
+    assert site.command("destinations", "discard", "bakend", "--reason", "mistyped").exit_code == 1
 
 
 def test_a_destination_that_is_down_has_one_case_is_probed_and_gets_its_backlog_when_back(site_with):

@@ -1,4 +1,5 @@
 import itertools
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -24,6 +25,24 @@ def test_the_default_text_differs_for_each_stage_and_kind_of_position():
     texts = [Templates(None).render(warning(eventType=stage, object=position), {}) for stage, position in kinds]
     assert len({text.subject for text in texts}) == len({text.body for text in texts}) == 6
     assert all("45%" in text.body and "2026-12-03 09:00:00 UTC" in text.body for text in texts)
+
+
+@pytest.mark.parametrize(("minutes", "age"), [(-60, ""), (4, ""), (5, "5 minutes"), (300, "5 hours"), (4000, "2 days")])
+def test_a_late_warning_gives_its_age_at_a_glance(minutes, age):
+    seen_at = datetime.now(UTC) - timedelta(minutes=minutes)
+    subject, body = Templates(None).render(Message.sample("liquidation.warning", occurred_at=seen_at.isoformat()), {})
+    assert subject.endswith(f"45% ({age} ago)" if age else "45%")
+    assert body.startswith(f"This warning is {age} old" if age else "Your BTCUSDT")
+
+
+def test_a_subject_that_ends_in_a_tag_stays_apart_from_the_body(tmp_path):
+    write(tmp_path / NAME.upper(), "Risk{% if warning.high %}!{% endif %}\r\nOne\r\nTwo")
+    assert Templates(tmp_path).render(warning(), {}) == ("Risk!", "One\nTwo")
+
+
+def test_an_alert_gives_a_command_that_finds_its_case():
+    text = Templates(None).render(Message.sample("case.opened", environment="simulated"), {})
+    assert text.body.endswith("SAMPLE-1\namount: saved 25.5, reported 255\n\ntallyhook cases show 1 --env simulated")
 
 
 @pytest.mark.parametrize("odd", [None, "", 7, ["x"], {"a": 1}, "1e999999", "\ud800\x00"])

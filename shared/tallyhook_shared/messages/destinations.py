@@ -1,10 +1,12 @@
-"""Destinations as an operator sees them: their health and backlog, and pausing one."""
+"""Destinations as an operator sees them: their health and backlog, the case when one is down, and pausing one."""
 
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
 from tallyhook_shared.cases.actions import Signature, record_action
+from tallyhook_shared.cases.model import NewCase
+from tallyhook_shared.cases.store import open_cases
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.queue import channels
@@ -70,13 +72,36 @@ def list_destinations(connection: Connection, settings: Settings, scope: Scope) 
     return listed
 
 
+def report_down(connection: Connection, settings: Settings, scope: Scope, name: str, channel: Channel) -> None:
+    """Open the case, if it is due. The channel must be locked, or a success could pass unseen and leave it open."""
+    if channel.is_down:
+        detail = f"{name} has failed for over a minute: {channel.last_error}. Its messages are waiting."
+        open_cases(connection, settings, [NewCase(scope, "destination_down", channel.name, detail, destination=name)])
+
+
+def watch_held_destinations(connection: Connection, settings: Settings) -> bool:
+    """A chore. Nobody calls a destination during its Retry-After, so no failure would come to open its case."""
+    states = channels.read_all(connection).values()
+    held = {channel.name for channel in states if _health(channel) == "down" and channel.closed_until > channel.now}
+    locked = [
+        (scope, name, channels.lock(connection, destination_channel(scope, name)))
+        for scope in sorted(settings.scopes)
+        for name in sorted(settings.destinations(scope))
+        if destination_channel(scope, name) in held
+    ]
+    for scope, name, channel in locked:
+        report_down(connection, settings, scope, name, channel)
+    return False
+
+
 def set_paused(
     connection: Connection, settings: Settings, scope: Scope, name: str, by: Signature, *, paused: bool
 ) -> bool:
-    """Returns whether that changed anything. Calls in flight end as usual."""
+    """Returns whether that changed anything. Calls in flight end as usual. Resuming also ends a Retry-After."""
     find_destination(settings, scope, name)
     channel = channels.lock(connection, destination_channel(scope, name))
-    if channel.paused == paused:
+    is_held = bool(channel.failures) and channel.closed_until > channel.now
+    if channel.paused == paused and (paused or not is_held):
         return False
     channel.paused = paused
     if not paused:

@@ -108,9 +108,10 @@ def replay(
     total = sum(row[1] for row in rows)
     if not total:
         return 0
-    causes = [each for row in rows for each in row.causes]
-    causes += [given_up_cause(scope, row.destination) for row in rows if not _has_failed(connection, scope, row[0])]
-    close_causes(connection, causes, f"replayed by {by.operator}")
+    resolution = f"replayed by {by.operator}"
+    close_causes(connection, [each for row in rows for each in row.causes], resolution)
+    for row in rows:
+        close_given_up(connection, scope, row.destination, resolution)
     named = ", ".join(f"{name} {value}" for name, value in which._asdict().items() if value is not None)
     detail = f"{total} to {', '.join(row.destination for row in rows)} ({named or 'state failed'})"
     order_no = rows[0].order_no if total == 1 else which.order_no
@@ -125,6 +126,12 @@ def given_up_cause(scope: Scope, destination: str) -> str:
     return cause("task_failed", destination_channel(scope, destination))
 
 
+def close_given_up(connection: Connection, scope: Scope, destination: str, resolution: str) -> None:
+    """Close that case if the destination has no failed message left."""
+    if not list_messages(connection, scope, Window(1), Selection("failed", destination)).items:
+        close_causes(connection, [given_up_cause(scope, destination)], resolution)
+
+
 def lift_old_dismissal(connection: Connection, scope: Scope, destination: str) -> None:
     """A dismissal silences that case for a day. For longer, it would hide every message that is given up later."""
     execute(
@@ -132,10 +139,6 @@ def lift_old_dismissal(connection: Connection, scope: Scope, destination: str) -
         "UPDATE tallyhook.cases SET cause = NULL WHERE cause = :cause AND closed_at < now() - interval '1 day'",
         cause=given_up_cause(scope, destination),
     )
-
-
-def _has_failed(connection: Connection, scope: Scope, destination: str) -> bool:
-    return bool(list_messages(connection, scope, Window(1), Selection("failed", destination)).items)
 
 
 def _replayable(settings: Settings, scope: Scope, which: Selection) -> tuple[str, Mapping[str, object]]:

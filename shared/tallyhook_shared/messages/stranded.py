@@ -8,6 +8,7 @@ from tallyhook_shared.cases.store import close_causes, open_cases
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.messages.destinations import find_destination
+from tallyhook_shared.messages.store import close_given_up
 from tallyhook_shared.messages.storms import SUMMARY
 from tallyhook_shared.queue.channels import destination_channel
 from tallyhook_shared.scope import Scope
@@ -54,8 +55,8 @@ def watch_removed_destinations(connection: Connection, settings: Settings) -> bo
         if scope not in settings.scopes and scope.agent_code in settings.by_agent_code:
             scope = settings.by_agent_code[scope.agent_code].home  # where somebody still looks
         detail = (
-            f"The {row.environment} destination {name} is no longer in the settings, and {row.waiting} messages wait"
-            " for it. Put it back, or use `tallyhook destinations move` or `discard`."
+            f"The {row.environment} destination {name} is no longer in the settings. Messages waiting for it:"
+            f" {row.waiting}. Put it back, or use `tallyhook destinations move` or `discard`."
         )
         about = row.channel + _REMOVED
         cases.append(NewCase(scope, "destination_down", about, detail, destination=name))
@@ -103,6 +104,8 @@ def move(connection: Connection, settings: Settings, scope: Scope, old: str, new
     ).scalar_one()
     if not moved and not count_waiting(connection, scope, old):
         find_destination(settings, scope, old)  # a name with nothing under it is more likely mistyped than done
+    if moved:
+        close_given_up(connection, scope, old, f"moved to {new} by {by.operator}")
     return _conclude(connection, settings, scope, by, "move messages", moved, f"from {old} to {new}")
 
 

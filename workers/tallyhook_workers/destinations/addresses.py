@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
 from apprise import Apprise, AppriseAsset, NotifyBase
+from apprise.plugins.email import NotifyEmail
 
 _PLACE = re.compile(r"\{\{\s*contact\.([A-Za-z]\w*)\s*(?:\|\s*urlencode\s*)?\}\}", re.ASCII)
 # What may stand before a place: it is in the user name, the path, `to=`, or a field of a `json://` or `form://` call.
@@ -44,10 +45,22 @@ class Address:
 
     def service_for(self, contact: Mapping[str, str]) -> NotifyBase:
         """Connects to nothing. Raises UnusableContact."""
-        service = self._load({field: _recipient(field, contact) for field in self.fields})
+        values = {field: _recipient(field, contact) for field in self.fields}
+        if (service := self._load(values)) is None:
+            service = self._load_past_the_parser(values)
         if service is None:
             raise UnusableContact(f"the contact's {' or '.join(self.fields)} is not a recipient for this service")
         return service
+
+    def _load_past_the_parser(self, values: Mapping[str, str]) -> NotifyBase | None:
+        """For e-mail addresses such as o'brien@…, which Apprise can send to, but cannot read from a URL."""
+        stand_ins = {field: f"{field.lower()}@contact.invalid" for field, value in values.items() if "@" in value[1:]}
+        service = self._load({**values, **stand_ins})
+        if not isinstance(service, NotifyEmail):
+            return None
+        real = {stand_in: values[field] for field, stand_in in stand_ins.items()}
+        service.targets = [(name, real.pop(address, address)) for name, address in service.targets]
+        return None if real else service
 
     def _load(self, values: Mapping[str, str]) -> NotifyBase | None:
         url = _PLACE.sub(lambda place: quote(values[place[1]], safe=""), self._url)
@@ -57,7 +70,7 @@ class Address:
         # Apprise reads o'brien@… as brien@…, drops what it cannot read, and may then write to the account's owner.
         understood = unquote(service.url(privacy=False)).lower()  # type: ignore[no-untyped-call]
         is_lost = any(value.lstrip("@#+").lower() not in understood for value in values.values())
-        has_nobody = service.service_name == "E-Mail" and not getattr(service, "targets", None)
+        has_nobody = isinstance(service, NotifyEmail) and not service.targets
         return None if is_lost or has_nobody else service
 
 

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from tallyhook_shared.cases.model import NewCase, cause
 from tallyhook_shared.cases.store import close_causes, open_cases
 from tallyhook_shared.messages.deliveries import Attempt, Outgoing, read_outgoing, record_attempts
+from tallyhook_shared.messages.destinations import report_down
 from tallyhook_shared.messages.store import lift_old_dismissal
 from tallyhook_shared.queue.channels import Channel, destination_channel
 from tallyhook_shared.queue.lanes import LATE
@@ -60,12 +61,10 @@ class DestinationLine:
                 bring_channel_forward(connection, channel.name)
                 close_causes(connection, [cause("destination_down", channel.name)], "the destination is back")
             channel.note_success()
-        elif failures:
+            failures = [receipt for receipt in failures if receipt.retry_after]  # these still stop the rest
+        if failures:
             channel.note_failures(len(failures), failures[-1].error or "")
-            if channel.is_down:
-                detail = f"{self._name} has failed for over a minute: {channel.last_error}. Its messages are waiting."
-                case = NewCase(self._scope, "destination_down", channel.name, detail, destination=self._name)
-                open_cases(connection, self._settings, [case])
+            report_down(connection, self._settings, self._scope, self._name, channel)
         channel.close_for(max((receipt.retry_after for receipt in failures), default=0))
 
     async def close(self) -> None:

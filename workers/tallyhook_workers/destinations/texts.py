@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import ROUND_DOWN, Decimal
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -20,9 +20,11 @@ from tallyhook_shared.text import printable
 log = structlog.get_logger()
 
 _DEFAULTS = Path(__file__).with_name("templates")
+_LATE_MINUTES = 5
 _TYPES = (*get_args(MessageType), SUMMARY)
 # No escaping here: Apprise is told that the result is text, and escapes it for the format of each service.
-_JINJA = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+# No `trim_blocks` either: after a subject that ends in a tag, it would pull the next line into the subject.
+_JINJA = Environment(undefined=StrictUndefined)
 _MENTION = re.compile(r"(?<=<)(?=@)|(?<=@)(?=(?:everyone|here|channel|all|room)\b)")
 _MARKUP = re.compile(r"[<>\[\]*`~|\\&]|\b_+|_+\b")
 
@@ -51,19 +53,20 @@ class Templates:
 
 def _load(folder: Path) -> Iterator[tuple[tuple[str, str], Template]]:
     """By locale and type."""
-    paths = [path for pattern in ("[!.]*.txt", "[!.]*/[!.]*.txt") for path in sorted(folder.glob(pattern))]
+    found = (*folder.glob("[!.]*"), *folder.glob("[!.]*/[!.]*"))
+    paths = sorted(path for path in found if path.suffix.lower() == ".txt")
     if not paths:
         raise ValueError(f"templates: {folder} is not a folder with templates, such as liquidation.warning.txt")
     for path in paths:
-        if path.stem not in _TYPES:
+        if (type := path.stem.lower()) not in _TYPES:
             raise ValueError(f"template {path}: its name must be one of {', '.join(f'{t}.txt' for t in _TYPES)}")
         try:
             template = _JINJA.from_string(path.read_text(encoding="utf-8-sig"))
-            for sample in _samples(path.stem):
+            for sample in _samples(type):
                 _render(template, sample, {})
         except Exception as error:
             raise ValueError(f"template {path}: {_describe(error)}") from None
-        yield ("" if path.parent == folder else _locale(path.parent.name), path.stem), template
+        yield ("" if path.parent == folder else _locale(path.parent.name), type), template
 
 
 def _samples(type: Any) -> Iterator[Message]:
@@ -78,6 +81,7 @@ def _samples(type: Any) -> Iterator[Message]:
                 for severity in ("NORMAL", "HIGH"):
                     changes = {"object": position, "eventType": stage, "severity": severity}
                     yield Message.sample(type, severity=severity, payload=payload | changes)
+        yield Message.sample(type, occurred_at=(datetime.now(UTC) - timedelta(hours=1)).isoformat())
     else:
         yield Message.sample(type)
 
@@ -118,6 +122,8 @@ def _warning(data: Mapping[str, Any]) -> dict[str, object]:
     """What a trader needs to know. A field that the platform left out is empty."""
     payload = data["payload"]
     position = payload["object"] if isinstance(payload.get("object"), dict) else {}
+    seen_at = datetime.fromisoformat(data["occurred_at"]).astimezone(UTC)
+    minutes = (datetime.now(UTC) - seen_at) // timedelta(minutes=1)
     return {
         "stage": payload.get("eventType") or "",
         "high": data["severity"] == "HIGH",
@@ -127,7 +133,8 @@ def _warning(data: Mapping[str, Any]) -> dict[str, object]:
         "risk": _percent(payload.get("riskRatio")),
         "warning_level": _percent(payload.get("minLargePositionValue")),
         "high_level": _percent(payload.get("liquidationHighRiskThreshold")),
-        "seen_at": f"{datetime.fromisoformat(data['occurred_at']).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+        "seen_at": f"{seen_at:%Y-%m-%d %H:%M:%S} UTC",
+        "minutes_late": minutes if minutes >= _LATE_MINUTES else 0,
     }
 
 
