@@ -15,4 +15,8 @@ class Unavailable(Exception):
 
 
 class Busy(Unavailable):
-    """A lock or a statement took too long. The transaction was rolled back."""
+    """Others hold what the transaction needs. It was rolled back."""
+
+
+class TooSlow(Busy):
+    """A statement ran out of time, and not by waiting for a lock."""

@@ -35,3 +35,13 @@ def test_a_submitted_order_whose_answer_is_lost_is_recovered_and_can_be_reversed
     site.work()
     assert site.order("RV-1")["original"]["status"] == "REVERSED"
     assert site.balance() == ("100", "0")
+
+
+def test_a_mismatch_has_one_case_whether_a_callback_or_a_query_shows_it(site):
+    site.save("WD-1")
+    site.platform.create_order("WD-1", "user-1", "OUT", "30")
+    site.deliver(bodies.funds("WD-1", amount="30"))
+    site.pass_time(31)
+    site.work()
+    assert len(site.platform.calls("WD-1")) == 1
+    assert site.case_kinds() == ["mismatch"]

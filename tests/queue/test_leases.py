@@ -131,6 +131,33 @@ def test_outages_in_mid_batch_never_add_up_to_giving_up(site):
     assert (booked(site), site.cases()) == (["a"], [])
 
 
+def test_an_item_that_breaks_the_connection_stalls_no_other(site):
+    receive(site, "a", "b", "c")
+    on_entry_for(site, "a", "PERFORM pg_terminate_backend(pg_backend_pid())")
+    for _ in range(3):
+        with pytest.raises(Unavailable):
+            site.worker.run_pass("funds")
+    assert booked(site) == ["b", "c"]
+
+
+def test_an_item_whose_statement_hangs_ends_as_a_case(site):
+    receive(site, "a", "b")
+    on_entry_for(site, "a", "RAISE query_canceled")
+    for _ in range(lanes.MOST_STRIKES):
+        site.work("funds")
+        site.pass_time(20)
+    assert (booked(site), site.case_kinds()) == (["b"], ["task_failed"])
+
+
+def test_an_item_that_raised_goes_behind_those_that_have_not(site):
+    receive(site, "a")
+    on_entry_for(site, "a", "RAISE 'no'")
+    site.work("funds")
+    site.pass_time(5)
+    receive(site, "b")
+    assert [task.strikes for task in claim(site)[1]] == [1]
+
+
 def test_a_pass_that_loses_its_connection_gives_up_its_seat(site):
     site.save("WD-1", submit=True)
     on_entry_for(site, "user-1", "PERFORM pg_terminate_backend(pg_backend_pid())")

@@ -11,8 +11,10 @@ from sqlalchemy import Connection
 from tallyhook_shared.audits import upkeep as audits
 from tallyhook_shared.database.pruning import HISTORY, NONCES, Pruner
 from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.messages.destinations import watch_held_destinations
 from tallyhook_shared.messages.stranded import watch_removed_destinations
 from tallyhook_shared.notifications import traffic
+from tallyhook_shared.orders.overdue import open_overdue_cases
 from tallyhook_shared.queue import upkeep
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
@@ -33,6 +35,8 @@ CHORES = (
     Chore(audits.DAILY, timedelta(days=1), audits.start_daily_audits),
     Chore("tidy audits", timedelta(minutes=1), audits.tidy_audits),
     Chore("watch removed destinations", timedelta(seconds=15), watch_removed_destinations),
+    Chore("watch held destinations", timedelta(seconds=15), watch_held_destinations),
+    Chore("open overdue cases", timedelta(minutes=1), open_overdue_cases),
     Chore("prune nonces", timedelta(minutes=2), Pruner(NONCES)),
     *(Chore(f"prune {sweep.table}", timedelta(hours=1), Pruner(sweep)) for sweep in HISTORY),
 )

@@ -5,7 +5,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from tallyhook_shared.errors import Busy, Refused, Unavailable
+from tallyhook_shared.errors import Busy, Refused, TooSlow, Unavailable
 from tallyhook_shared.text import printable
 
 SCHEMA_VERSION = 4
@@ -21,7 +21,8 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 10_000,
 }
-_CONTENTION = ("40", "55P03", "57014")  # deadlock, lock timeout, statement timeout
+_CONTENTION = ("40", "55P03")  # deadlock, lock timeout
+_STATEMENT_TIMEOUT = "57014"
 _OUTAGE = ("08", "25006", "25P03", "28", "3D", "53", "57", "58")  # connection, read-only, login, disk, shutdown
 
 
@@ -45,6 +46,8 @@ def describe(error: psycopg.Error) -> str:
 def as_unavailable(error: psycopg.Error) -> Unavailable | None:
     """The error as an outage or as contention; None if the statement or its data is to blame."""
     state = error.sqlstate or ""
+    if state == _STATEMENT_TIMEOUT:
+        return TooSlow(f"the database is busy: {describe(error)}")
     if state.startswith(_CONTENTION):
         return Busy(f"the database is busy: {describe(error)}")
     if state.startswith(_OUTAGE) or (not state and isinstance(error, psycopg.OperationalError)):

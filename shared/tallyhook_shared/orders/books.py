@@ -122,7 +122,7 @@ def _finding(order: Order, report: Report, decision: Decision, source: str, key:
     assert decision.finding
     about = str(order.id)
     if decision.finding == "mismatch":
-        about += ":" + sha256(repr((key, decision.differences)).encode()).hexdigest()[:16]
+        about += ":" + sha256(repr((report.status, decision.differences)).encode()).hexdigest()[:16]
         listed = "; ".join(f"{field} is {theirs}, not {ours}" for field, ours, theirs in decision.differences)
         detail = f"{source} says {report.status} but does not match the saved order: {listed}. Nothing was booked."
     elif decision.finding == "contradiction":

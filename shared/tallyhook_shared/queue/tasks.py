@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_array, as_json, execute
 from tallyhook_shared.database.transactions import wake_after_commit
-from tallyhook_shared.queue.lanes import LEASE_SECONDS, Lane
+from tallyhook_shared.queue.lanes import LATE, LEASE_SECONDS, Lane
 from tallyhook_shared.scope import Environment
 
 Kind = Literal["notification", "refusal", "order", "audit", "message"]
@@ -123,7 +123,7 @@ def hold(connection: Connection, lease: UUID, tasks: Sequence[Task]) -> list[Tas
 
 
 def finish(connection: Connection, outcomes: Mapping[int, Later | None]) -> None:
-    """Remove held tasks that are done (None) and put the others back."""
+    """Remove held tasks that are done (None) and put the others back, behind the rest if they have a strike."""
     if done := [subject for subject, later in outcomes.items() if later is None]:
         execute(connection, "DELETE FROM tallyhook.tasks WHERE subject = ANY (:done)", done=as_array(done))
     if again := [{"subject": subject, **later._asdict()} for subject, later in outcomes.items() if later]:
@@ -132,22 +132,27 @@ def finish(connection: Connection, outcomes: Mapping[int, Later | None]) -> None
             """
             UPDATE tallyhook.tasks AS t
             SET due_at = CASE WHEN woken THEN least(due_at, now()) ELSE now() + l.delay * interval '1 second' END,
-                wait = coalesce(l.wait, l.delay), priority = coalesce(l.priority, t.priority), strikes = l.strikes,
+                priority = coalesce(l.priority, CASE WHEN l.strikes > 0 THEN t.priority | :late ELSE t.priority END),
+                wait = coalesce(l.wait, l.delay), strikes = l.strikes,
                 lease = NULL, leased_until = NULL, woken = false
             FROM json_to_recordset(:again) AS l (
                 subject bigint, delay float8, wait real, priority smallint, strikes smallint)
             WHERE t.subject = l.subject
             """,
             again=as_json(again),
+            late=LATE,
         )
 
 
 def hand_back(connection: Connection, lease: UUID, subjects: Collection[int]) -> None:
-    """Undo a claim whose work an outage or the clock cut short. The items are not to blame, so the strike goes."""
+    """Undo a claim whose work an outage cut short. However often that happens, it never adds up to giving up.
+
+    Each item keeps one strike and goes to the back, so that one which causes the outage cannot stall its lane.
+    """
     execute(
         connection,
         """
-        UPDATE tallyhook.tasks SET strikes = strikes - 1, lease = NULL, leased_until = NULL
+        UPDATE tallyhook.tasks SET strikes = greatest(strikes - 1, 1), due_at = now(), lease = NULL, leased_until = NULL
         WHERE subject = ANY (:subjects) AND lease = :lease
         """,
         subjects=as_array(subjects),

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from tallyhook_shared.database import driver
 from tallyhook_shared.database.transactions import Database
-from tallyhook_shared.errors import Busy, Unavailable
+from tallyhook_shared.errors import Busy, TooSlow, Unavailable
 from tallyhook_shared.logs import log_each
 from tallyhook_shared.queue import channels, tasks
 from tallyhook_shared.queue.lanes import MOST_STRIKES, START_SECONDS, Lane
@@ -89,8 +89,11 @@ class Claims:
                 held = tasks.hold(connection, self._lease, batch)
                 done = [work(connection, held)] if held else []
         except Busy as error:
-            log.warning("items put back", lane=self.lane, count=len(batch), error=str(error))
-            self._put_back_alone(batch)
+            if isinstance(error, TooSlow) and len(batch) == 1:  # it hangs, even alone
+                self.fail(batch[0], error)
+            else:
+                log.warning("items put back", lane=self.lane, count=len(batch), error=str(error))
+                self._put_back_alone(batch)
         except Unavailable:
             raise
         except Exception as error:

@@ -23,6 +23,7 @@ CREATE TABLE tallyhook.notifications (
     UNIQUE (key, agent_code, environment)
 );
 CREATE INDEX ON tallyhook.notifications (order_no) WHERE order_no IS NOT NULL;
+CREATE INDEX ON tallyhook.notifications (agent_code, environment, id);
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON tallyhook.notifications
     EXECUTE FUNCTION tallyhook.refuse_change();
 
