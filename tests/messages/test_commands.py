@@ -52,7 +52,7 @@ def test_messages_of_a_removed_destination_wait_under_one_case_until_moved_or_di
     watch(site)
     watch(site)
     (case,) = site.cases()
-    assert "backend is no longer in the settings, and 2 messages wait" in case["detail"]
+    assert "backend is no longer in the settings. Messages waiting for it: 2." in case["detail"]
     assert [each["health"] for each in site.read("destinations", "list")["items"]] == ["removed", "ok"]
     assert site.read("destinations", "move", "backend", "new", *WHY) == {"moved": 1, "left": 1}
     site.work()
