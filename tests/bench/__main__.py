@@ -9,14 +9,14 @@ import time
 from pathlib import Path
 
 from tests.bench import rates, reminders, steady
+from tests.bench.history import fill
 from tests.bench.report import Target, draw_chart, medians, print_rounds, print_targets
 from tests.bench.rig import Rig
 
 
 def compare_rates(rig, options):
-    from tests.bench.history import fill
-
     results = {name: [] for name in rates.CONTENDERS}
+    sizes = steady.bytes_per_callback(rig, int(20_000 * options.scale))
     with rig.database() as history:
         fill(history, int(1_000_000 * options.scale), int(100_000 * options.scale))
         for number in range(options.rounds):
@@ -25,6 +25,7 @@ def compare_rates(rig, options):
                 print(f"round {number + 1}: {name}", file=sys.stderr)
         backlog, peaks = steady.memory_with_backlog(rig, history)
     print_rounds("One process", results)
+    print_rounds("On disk, with indexes", {name: [{"bytes a callback": size}] for name, size in sizes.items()})
     print_rounds(f"With a backlog of {backlog:,}", {name: [{"MB": peak}] for name, peak in peaks.items()})
     if options.chart:
         draw_chart(results, options.chart)
@@ -47,14 +48,14 @@ def compare_rates(rig, options):
 
 def measure_latency(rig, options):
     seconds = max(2, int(15 * options.scale))
-    rounds = [{"p99 ms": steady.callback_to_ledger_p99_ms(rig, seconds)} for _ in range(min(3, options.rounds))]
+    rounds = [{"p99 ms": steady.callback_to_ledger_p99_ms(rig, seconds)} for _ in range(options.rounds)]
     print_rounds("Callback to ledger", {f"At {steady.PER_SECOND} a second": rounds})
     yield Target("p99 ms from callback to ledger", medians(rounds)["p99 ms"], 250, 50, at_most=True)
 
 
 def measure_warnings(rig, options):
     results = {"One destination": [], "Beside a hanging one": []}
-    for _ in range(min(3, options.rounds)):
+    for _ in range(options.rounds):
         for hanging, rounds in enumerate(results.values()):
             sizes = int(10_000 * options.scale), max(20, int(200 * options.scale))
             rounds.append(reminders.measure(rig, *sizes, hanging=bool(hanging)))
@@ -73,7 +74,7 @@ PARTS = {"rates": compare_rates, "latency": measure_latency, "warnings": measure
 def main():
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append", help="run this part; all by default")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size; below 1 is only a smoke test")
     parser.add_argument("--chart", type=Path, help="where to save the chart, as PNG or SVG")
     options, started = parser.parse_args(), time.monotonic()

@@ -1,4 +1,4 @@
-"""With everything running at once: the time from a callback to its ledger entry, and memory under a long backlog."""
+"""With everything running at once: the time from a callback to its ledger entry, disk, and memory under a backlog."""
 
 import time
 
@@ -6,7 +6,7 @@ import httpx
 import uvloop
 
 from tests.bench import load
-from tests.bench.rates import WORKER
+from tests.bench.rates import BACKEND, WORKER
 from tests.bench.rig import SECRET, megabytes
 from tests.bench.workload import Withdrawals
 
@@ -27,6 +27,21 @@ def callback_to_ledger_p99_ms(rig, seconds):
         withdrawals.check(run)
         booked = withdrawals.booking_times(run)[PER_SECOND:]
         return load.p99_ms([committed - start for start, (_, committed) in zip(sent.started, booked, strict=True)])
+
+
+def bytes_per_callback(rig, count):
+    """For a withdrawal with one callback and one message, by whether pruning ever frees it."""
+    tables = {"Kept": ["notifications", "outcomes", "orders", "entries"], "Pruned": ["deliveries", "messages"]}
+    withdrawals = Withdrawals(10**9, count)
+    with rig.run(destinations={"backend": BACKEND}) as run:
+        withdrawals.save(run)
+        uvloop.run(
+            load.send(run.serve("tallyhook", "ingress").port, load.signed_requests(SECRET, withdrawals.bodies()))
+        )
+        withdrawals.wait_until_booked(run, run.start("tallyhook", *WORKER))
+        withdrawals.check(run)
+        size = "SELECT sum(pg_total_relation_size('tallyhook.' || name))::float8 FROM unnest(%s::text[]) AS name"
+        return {f"{fate}: {', '.join(names)}": run.one(size, names) / count for fate, names in tables.items()}
 
 
 def memory_with_backlog(rig, history_url):
