@@ -22,15 +22,15 @@ class Contender(NamedTuple):
 
 
 _TALLYHOOK = Contender("tallyhook", 30_000, "tallyhook.deliveries")
-_BACKEND = {"kind": "http", "url": "http://127.0.0.1:9/", "secrets": ["whsec_" + "A" * 32]}  # queued for, never called
+BACKEND = {"kind": "http", "url": "http://127.0.0.1:9/", "secrets": ["whsec_" + "A" * 32]}  # queued for, never called
 CONTENDERS = {
     "Tallyhook": _TALLYHOOK,
-    "The usual way": Contender("tests.bench.peers.usual", 5_000, "callbacks"),
-    "PgQueuer": Contender("tests.bench.peers.pgq", 15_000, "pgqueuer"),
+    "The usual way": Contender("tests.bench.peers.usual", 4_000, "callbacks"),
+    "PgQueuer": Contender("tests.bench.peers.pgq", 10_000, "pgqueuer"),
     "The ceiling": Contender("tests.bench.peers.ceiling", 60_000, None),
     "Tallyhook, with history": _TALLYHOOK._replace(with_history=True),
     "Tallyhook, one user": _TALLYHOOK._replace(users=1),
-    "Tallyhook, with a destination": _TALLYHOOK._replace(destinations={"backend": _BACKEND}),
+    "Tallyhook, with a destination": _TALLYHOOK._replace(destinations={"backend": BACKEND}),
 }
 
 

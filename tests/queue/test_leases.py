@@ -11,6 +11,7 @@ from tallyhook.local.processes import wait_until
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.queue import lanes, tasks
 from tallyhook_shared.queue.tasks import Later, NewTask, Task
+from tallyhook_workers import passes
 from tallyhook_workers.engine.claims import Claims
 from tallyhook_workers.lanes.funds import book_notifications
 from tests.harness import bodies
@@ -109,8 +110,10 @@ def test_an_item_that_raises_ends_as_one_case_and_its_batch_goes_through(site):
 
 def test_an_item_that_kills_its_worker_is_tried_alone_and_not_for_ever(site):
     receive(site, "a", "b", "c")
-    assert len(claim(site)[1]) == 3
-    for _ in range(lanes.MOST_STRIKES - 1):
+    for _ in range(lanes.ALONE_FROM_STRIKES):
+        site.pass_time(26)
+        assert len(claim(site)[1]) == 3
+    for _ in range(lanes.MOST_STRIKES - lanes.ALONE_FROM_STRIKES):
         site.pass_time(26)
         assert len(claim(site)[1]) == 1  # and its worker never comes back
         site.work("funds")
@@ -118,6 +121,30 @@ def test_an_item_that_kills_its_worker_is_tried_alone_and_not_for_ever(site):
     site.pass_time(26)
     site.work("funds")
     assert [(case["kind"], case["order_no"]) for case in site.cases()] == [("task_failed", "a")]
+
+
+def test_a_lost_batch_is_retried_in_groups_and_apart_from_clean_items(site):
+    for number in range(1, lanes.SUSPECT_BATCH + 3):
+        site.send(bodies.warning(number))
+    claim(site, "warnings")
+    site.pass_time(26)
+    site.send(bodies.warning(1000))
+    assert [len(claim(site, "warnings")[1]) for _ in range(3)] == [lanes.SUSPECT_BATCH, 2, 1]
+
+
+def test_a_backlog_of_warnings_to_convert_does_not_keep_a_pass_from_delivering(site, monkeypatch):
+    monkeypatch.setattr(passes, "BATCH", 1)
+    site.sql(
+        """
+        CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.3); RETURN NULL; END $$;
+        CREATE TRIGGER slow AFTER INSERT ON tallyhook.outcomes EXECUTE FUNCTION slow()
+        """
+    )
+    for number in (1, 2, 3):
+        site.send(bodies.warning(number))
+    site.work("warnings")
+    first_sent, last_written = site.sql("SELECT min(finished_at), max(created_at) FROM tallyhook.messages")[0]
+    assert first_sent < last_written
 
 
 def test_outages_in_mid_batch_never_add_up_to_giving_up(site):
@@ -134,7 +161,7 @@ def test_outages_in_mid_batch_never_add_up_to_giving_up(site):
 def test_an_item_that_breaks_the_connection_stalls_no_other(site):
     receive(site, "a", "b", "c")
     on_entry_for(site, "a", "PERFORM pg_terminate_backend(pg_backend_pid())")
-    for _ in range(3):
+    for _ in range(4):
         with pytest.raises(Unavailable):
             site.worker.run_pass("funds")
     assert booked(site) == ["b", "c"]

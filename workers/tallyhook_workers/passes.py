@@ -1,6 +1,7 @@
 """One pass over one lane. Celery, `run-due` and the tests all call it."""
 
 import random
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -28,6 +29,8 @@ _DATABASE_WORK: dict[Lane, dict[str, Callable[[Settings, Connection, list[Task]]
     "funds": {"notification": book_notifications, "refusal": file_refusals},
     "warnings": {"notification": announce_warnings},
 }
+
+_SLICE_SECONDS = 0.25  # then the lane's calls get their chance, or a burst of warnings would be stored and not sent
 
 
 class Summary(NamedTuple):
@@ -93,15 +96,18 @@ class Worker:
                 self._wake(lane)  # more than this pass will do next
             if not openings or not claims.has_time:
                 break
-            # A party that is failing goes last, and chance decides among the rest, so that none can starve another.
-            channel = min(openings, key=lambda each: (each.failing, random.random())).due.channel
+            # Last come a party that is failing and what has just had its turn. Chance decides among the rest.
+            _, _, _, channel = min(
+                (each.failing, each.due.channel == channel, random.random(), each.due.channel) for each in openings
+            )
         oldest = max((due.oldest_seconds for due in backlog), default=0)
         return Summary(claims.handled, claims.failures, sum(due.items for due in backlog), round(oldest, 3))
 
     def _work_off(self, claims: Claims) -> bool:
         """Batches that need only the database. Returns whether there were any."""
         work, worked = _DATABASE_WORK.get(claims.lane), False
-        while work and claims.has_time:
+        until = time.monotonic() + _SLICE_SECONDS
+        while work and claims.has_time and time.monotonic() < until:
             with self._database.transaction() as connection:
                 batch = claims.claim(connection, "", BATCH)
             worked |= bool(batch)

@@ -13,6 +13,10 @@ KILL_SECONDS = 20
 LEASE_SECONDS = 25
 
 BATCH = 500
+
+# A worker's death is rarely an item's fault, so its items are first retried in small groups, and only then alone.
+SUSPECT_BATCH = 25
+ALONE_FROM_STRIKES = 2
 MOST_STRIKES = 5
 
 # Lower goes first. An odd priority is the even one before it, for an item that is late or has failed before.

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_array, as_json, execute
 from tallyhook_shared.database.transactions import wake_after_commit
-from tallyhook_shared.queue.lanes import LATE, LEASE_SECONDS, Lane
+from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, LATE, LEASE_SECONDS, SUSPECT_BATCH, Lane
 from tallyhook_shared.scope import Environment
 
 Kind = Literal["notification", "refusal", "order", "audit", "message"]
@@ -31,6 +31,10 @@ class Task(NamedTuple):
     kind: Kind
     strikes: int  # counting this attempt
     wait: float
+
+    @property
+    def runs_alone(self) -> bool:
+        return self.strikes > ALONE_FROM_STRIKES
 
     def next_wait(self, longest: float = 300) -> float:
         """Two seconds at first, then less than twice the last. The jitter breaks up items that failed together."""
@@ -72,7 +76,8 @@ def claim(
 ) -> list[Task]:
     """Lease due tasks and count the attempt, so that one which kills its worker is not tried for ever.
 
-    A task with a strike may be what killed the last worker, so it is claimed alone, and only by an `idle` pass.
+    A task with strikes may be what killed the last worker, so it never joins clean ones, and only an `idle` pass
+    claims one that must run alone.
     """
     rows = execute(
         connection,
@@ -90,6 +95,8 @@ def claim(
                 attempts = attempts + 1, strikes = strikes + 1, woken = false
             WHERE subject = ANY (CASE
                 WHEN (SELECT strikes FROM head LIMIT 1) = 0 THEN ARRAY(SELECT subject FROM head WHERE strikes = 0)
+                WHEN (SELECT strikes FROM head LIMIT 1) < :alone_from
+                    THEN ARRAY(SELECT subject FROM head WHERE strikes BETWEEN 1 AND :alone_from - 1 LIMIT :suspects)
                 WHEN :idle THEN ARRAY(SELECT subject FROM head LIMIT 1) END)
             RETURNING *)
         SELECT subject, kind, strikes, wait FROM claimed ORDER BY priority, due_at, subject
@@ -100,6 +107,8 @@ def claim(
         lease=lease,
         seconds=LEASE_SECONDS,
         idle=idle,
+        alone_from=ALONE_FROM_STRIKES,
+        suspects=SUSPECT_BATCH,
     )
     return [Task._make(row) for row in rows.all()]
 
@@ -147,16 +156,19 @@ def finish(connection: Connection, outcomes: Mapping[int, Later | None]) -> None
 def hand_back(connection: Connection, lease: UUID, subjects: Collection[int]) -> None:
     """Undo a claim whose work an outage cut short. However often that happens, it never adds up to giving up.
 
-    Each item keeps one strike and goes to the back, so that one which causes the outage cannot stall its lane.
+    Each item goes to the back, with at most the strikes that have it run alone,
+    so that one which causes the outage cannot stall its lane.
     """
     execute(
         connection,
         """
-        UPDATE tallyhook.tasks SET strikes = greatest(strikes - 1, 1), due_at = now(), lease = NULL, leased_until = NULL
+        UPDATE tallyhook.tasks SET strikes = strikes - CAST(strikes > :alone_from AS integer),
+            due_at = now(), lease = NULL, leased_until = NULL
         WHERE subject = ANY (:subjects) AND lease = :lease
         """,
         subjects=as_array(subjects),
         lease=lease,
+        alone_from=ALONE_FROM_STRIKES,
     )
 
 

@@ -50,7 +50,7 @@ class Turn(Generic[Job, Reply]):
 
     @property
     def _wants_more(self) -> bool:
-        suspect = any(task.strikes > 1 for task, _ in self._running.values())  # which runs alone
+        suspect = any(task.runs_alone for task, _ in self._running.values())
         return self._claims.has_time and not suspect and len(self._running) < self._limits.concurrency
 
     def _visit(self) -> dict[Task, float]:

@@ -93,7 +93,7 @@ class Claims:
                 self.fail(batch[0], error)
             else:
                 log.warning("items put back", lane=self.lane, count=len(batch), error=str(error))
-                self._put_back_alone(batch)
+                self._put_back(batch)
         except Unavailable:
             raise
         except Exception as error:
@@ -103,7 +103,7 @@ class Claims:
                 half = len(batch) // 2
                 return self.attempt(batch[:half], work) + self.attempt(batch[half:], work)
             else:
-                self._put_back_alone(batch)
+                self._put_back(batch)
         else:
             return done
         return []
@@ -135,11 +135,14 @@ class Claims:
                     channels.save(connection, channel)
             self._unsettled, self.seated_at = set(), None
 
-    def _put_back_alone(self, batch: Sequence[Task]) -> None:
-        """One strike has each item tried alone, so that a locked row stalls only its own. It never adds up to more."""
+    def _put_back(self, batch: Sequence[Task]) -> None:
+        """With the strikes to be tried apart, so that a locked row stalls only its own item, and never with more."""
         with self.database.transaction() as connection:
             held = tasks.hold(connection, self._lease, batch)
-            again = {task.subject: Later(0 if len(batch) > 1 else task.next_wait(10), strikes=1) for task in held}
+            again = {
+                task.subject: Later(0 if len(batch) > 1 else task.next_wait(10), strikes=task.strikes - task.runs_alone)
+                for task in held
+            }
             tasks.finish(connection, again)
         self._unsettled.difference_update(again)
         self.handled["put_back"] += len(held)
