@@ -60,8 +60,9 @@ def test_no_secret_or_signature_reaches_a_log_or_the_record_of_calls(site):
     site.platform.script(Step.raw(json.dumps({"code": 6002, "message": f"sign={quoted}"}).encode()))
     site.save("WD-1", submit=True)
     site.save("WD-2")
-    signature = site.send(bodies.funds("WD-2")).request.headers["X-Agent-Signature"]
+    signature = site.send(bodies.funds("WD-2")).raise_for_status().request.headers["X-Agent-Signature"]
     result = site.run("run-due")
+    assert result.returncode == 0, result.stderr
     assert all(word in result.stderr for word in ("WD-1", "6002 sign=", "WD-2")), result.stderr
     kept = result.stdout + result.stderr + str(site.sql("SELECT * FROM tallyhook.calls")) + str(site.cases())
     sent = [sign_call(SECRET.encode(), call.fields) for call in site.platform.calls()]

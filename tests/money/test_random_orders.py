@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import get_args
 
 import pytest
+from tenacity import wait_none
 
 from tallyhook.simulator import PASSING_FAULTS, Quirks
 from tallyhook_shared.orders import saving
@@ -29,6 +30,11 @@ OTHER_SIDES = Quirks(
     funding_callbacks=True,
     production_unnamed=True,
 )
+
+
+@pytest.fixture(autouse=True)
+def _no_pause_between_retried_queries(monkeypatch):
+    monkeypatch.setattr("tallyhook_shared.platform.client.wait_random_exponential", lambda **_: wait_none())
 
 
 class BuiltinMerchant:
@@ -176,7 +182,7 @@ def test_2000_orders_add_up_with_no_open_case_when_the_faults_pass(wallet, new_s
         site = new_external_site(platform={"faults": replace(PASSING_FAULTS, seed=2)})
         run = Run(site, ExternalMerchant(site), seed=2)
 
-    for orders, reversals in [(300, 0), (200, 100), (1320, 80)]:  # small ones first, so that a mistake shows early
+    for orders, reversals in [(560, 0), (1260, 180)]:  # few waves, since each ends by waiting for its stragglers
         run.wave(orders, reversals)
         assert run.check() == []
 
