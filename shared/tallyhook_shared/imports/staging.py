@@ -41,7 +41,7 @@ def stage(connection: Connection, scope: Scope, rows: Iterable[Row]) -> int:
         with cursor.copy("COPY pg_temp.staged FROM STDIN") as copy:
             for row in rows:
                 fields = row.order_no, row.user_id, row.direction, row.currency, row.amount, row.transfer_all
-                order = Order(0, *scope, *fields, submit=False, created_at=now, status=row.status)
+                order = Order(0, scope.agent_code, scope.environment, *fields, False, now, row.status)
                 copy.write_row((*row, position(order).available))
         count = cursor.rowcount
     execute(connection, "ANALYZE pg_temp.staged")
