@@ -1,5 +1,6 @@
 """What the API takes. The same models validate requests and describe them in `/openapi.json`."""
 
+import unicodedata
 from decimal import Decimal
 from typing import Annotated, Self
 
@@ -25,6 +26,13 @@ from tallyhook_shared.orders.model import CONTRACT_DIRECTIONS, TRANSFER_ALL_DIRE
 def _printable(text: str) -> str:
     if not text.isprintable() or text.isspace():  # the platform's signature leaves out a blank value
         raise ValueError("must be printable text, and not only spaces")
+    return text
+
+
+def _one_line(text: str) -> str:
+    """Wider than printable: people's names have no-break spaces and joiners."""
+    if any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in text):
+        raise ValueError("must be one line, with no control character")
     return text
 
 
@@ -96,7 +104,7 @@ class NewAdjustment(_Body):
 
 
 ContactField = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,63}$")]
-ContactValue = Annotated[str, StringConstraints(min_length=1, max_length=320), AfterValidator(_printable)]
+ContactValue = Annotated[str, StringConstraints(min_length=1, max_length=320), AfterValidator(_one_line)]
 Contact = Annotated[dict[ContactField, ContactValue], Field(max_length=32)]
 
 

@@ -53,3 +53,8 @@ def test_an_adjustment_is_posted_once_for_each_reference(site):
         "next_cursor": None,
     }
     assert outcome(site, "/adjustments", debit | {"amount": "-100"}) == 201
+
+
+def test_a_contact_may_have_the_spaces_and_joiners_of_real_names(site):
+    contact = {"email": "a@example.com", "name": "a\u00a0b\u3000c\u200cd"}
+    assert site.api("PUT", "/users/user-1/contact", contact).json() == contact
