@@ -80,7 +80,9 @@ def show(
     view |= {"differences": None, "actions": ", ".join(file.actions), "settle_as": ", ".join(file.settle_as)}
     print_fields({name: value for name, value in view.items() if value})
     if file.case.differences:
-        print_table(file.case.differences, ("field", "saved", "reported"))
+        ours, theirs = ("first_body", "refused_body") if file.case.kind == "conflict" else ("saved", "reported")
+        rows = ({**each, ours: each["saved"], theirs: each["reported"]} for each in file.case.differences)
+        print_table(rows, ("field", ours, theirs))
     print_events(file.evidence, desk.scope)
 
 

@@ -26,7 +26,7 @@ def doctor(as_json: JsonOption = False) -> None:
     if as_json:
         print_json({"ok": not problems, "findings": rows})
     else:
-        shown = ({**row, "finding": f"{row['detail']} {row['action'] or ''}"} for row in rows)
+        shown = ({**row, "finding": f"{row['detail'].rstrip('.')}. {row['action'] or ''}"} for row in rows)
         print_table(shown, ("level", "check", "finding"))
         say(f"Problems: {problems}." if problems else "No problem was found.")
     raise typer.Exit(1 if problems else 0)

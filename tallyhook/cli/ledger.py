@@ -18,24 +18,16 @@ from tallyhook.cli.context import (
     pick_merchant,
     pick_scope,
 )
-from tallyhook.cli.output import Cursor, Limit, print_json, print_page, print_table, progress, say
+from tallyhook.cli.output import Cursor, Limit, check_name, print_json, print_page, print_table, progress, say
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.scope import Environment
-from tallyhook_shared.text import NAME_LIMIT, is_name
 
 app = typer.Typer(help="Balances and entries: read them, verify them, report on them.")
 
 _MOST_LISTED = 1000
 _ENTRY_COLUMNS = ("currency", "kind", "available", "held", "available_after", "held_after", "order_no", "reference")
 
-
-def _user_id(value: str | None) -> str | None:
-    if value is not None and not is_name(value):
-        raise typer.BadParameter(f"a user id is 1 to {NAME_LIMIT} printable characters")
-    return value
-
-
-UserOption = Annotated[str | None, typer.Option("--user", callback=_user_id, help="Only this user.")]
+UserOption = Annotated[str | None, typer.Option("--user", callback=check_name, help="Only this user.")]
 
 
 @app.command("list")
@@ -61,7 +53,7 @@ def list_(
 
 @app.command()
 def show(
-    user: Annotated[str, typer.Argument(callback=_user_id)],
+    user: Annotated[str, typer.Argument(callback=check_name)],
     limit: Limit = 50,
     cursor: Cursor = None,
     merchant: MerchantOption = None,
@@ -147,12 +139,13 @@ def report(
     scope = pick_scope(settings, merchant, env)
     by_user = by_user or user is not None
     columns = ["user_id"] * by_user + ["currency", "line", "entries", "available", "held", "total"]
+    period = {**scope._asdict(), "start": start.isoformat(), "end": end.isoformat()}
     with open_database(settings) as database, snapshot(database) as connection:
         lines = (line.view() for line in reports.report(connection, scope, start, end, by_user=by_user, user_id=user))
-        if as_csv:
-            _print_csv(lines, columns)
+        if as_csv:  # a file outlives its command line, so each row says whose money it is, and when
+            _print_csv((line | period for line in lines), [*columns, *period])
         elif as_json:
-            print_json({**scope._asdict(), "start": start.isoformat(), "end": end.isoformat(), "items": list(lines)})
+            print_json({**period, "items": list(lines)})
         else:
             say(f"{' '.join(scope)}, {start.date()} to {end.date() - timedelta(days=1)} ({timezone})")
             print_table(lines, columns)

@@ -5,8 +5,19 @@ from typing import Annotated, Literal
 import typer
 
 from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption
-from tallyhook.cli.operating import base64, check_name, confirm, event_view, open_desk, print_events, retry_in_batches
-from tallyhook.cli.output import Cursor, Limit, Operator, Reason, Yes, print_fields, print_json, print_page, say
+from tallyhook.cli.operating import base64, confirm, event_view, open_desk, print_events, retry_in_batches
+from tallyhook.cli.output import (
+    Cursor,
+    Limit,
+    Operator,
+    Reason,
+    Yes,
+    check_name,
+    print_fields,
+    print_json,
+    print_page,
+    say,
+)
 
 app = typer.Typer(help="The callbacks that were received.")
 

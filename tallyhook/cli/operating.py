@@ -14,7 +14,7 @@ from tallyhook.cli.output import print_table, progress, say
 from tallyhook_shared.amounts import format_amount
 from tallyhook_shared.scope import Environment, Scope
 from tallyhook_shared.settings.model import Settings
-from tallyhook_shared.text import is_name, printable
+from tallyhook_shared.text import printable
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -44,12 +44,6 @@ def open_desk(merchant: str | None, environment: Environment | None) -> Iterator
     scope = pick_scope(settings, merchant, environment)
     with open_database(settings) as database:
         yield Desk(settings, scope, database)
-
-
-def check_name(value: str | None) -> str | None:
-    if value is not None and not is_name(value):
-        raise typer.BadParameter("must be 1 to 128 printable characters")
-    return value
 
 
 def plain(value: Any) -> Any:

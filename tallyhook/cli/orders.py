@@ -8,14 +8,24 @@ from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption
 from tallyhook.cli.operating import (
     AmountOption,
     StatusOption,
-    check_name,
     confirm,
     event_view,
     open_desk,
     plain,
     print_events,
 )
-from tallyhook.cli.output import Cursor, Limit, Operator, Reason, Yes, print_fields, print_json, print_page, say
+from tallyhook.cli.output import (
+    Cursor,
+    Limit,
+    Operator,
+    Reason,
+    Yes,
+    check_name,
+    print_fields,
+    print_json,
+    print_page,
+    say,
+)
 from tallyhook_shared.orders.model import Status
 
 app = typer.Typer(help="The transfers that the merchant saved.")

@@ -12,12 +12,21 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from tallyhook_shared.text import printable
+from tallyhook_shared.text import NAME_LIMIT, is_name, printable
+
+
+def check_name(value: str | None) -> str | None:
+    if value is not None and not is_name(value):
+        raise typer.BadParameter(f"must be 1 to {NAME_LIMIT} printable characters")
+    return value
+
 
 Limit = Annotated[int, typer.Option(min=1, max=1000, help="How many to list.")]
 Cursor = Annotated[int | None, typer.Option(min=1, max=2**62, help="Continue an earlier list.")]
 Reason = Annotated[str, typer.Option(help="Why. It is kept with the action.")]
-Operator = Annotated[str, typer.Option(default_factory=getpass.getuser, show_default="your login", help="Who acts.")]
+Operator = Annotated[
+    str, typer.Option(default_factory=getpass.getuser, callback=check_name, show_default="your login", help="Who acts.")
+]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before acting.")]
 
 

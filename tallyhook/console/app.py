@@ -25,6 +25,8 @@ PAGES: tuple[tuple[str, str, Page], ...] = (
     ("GET", "order", orders.one),
     ("GET", "order/query", orders.confirm_query),
     ("POST", "order/query", orders.query),
+    ("GET", "order/settle", orders.confirm_settle),
+    ("POST", "order/settle", orders.settle),
     ("GET", "user", orders.user),
     ("GET", "notifications", notifications.listing),
     ("GET", "notification", notifications.one),

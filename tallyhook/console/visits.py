@@ -14,6 +14,7 @@ from starlette.routing import Route
 from tallyhook.console import guards
 from tallyhook.console.logins import Session, find_session
 from tallyhook.console.rendering import render
+from tallyhook.operations.orders import Verdict, read_verdict
 from tallyhook_shared.cases.actions import Signature
 from tallyhook_shared.database.pages import Window
 from tallyhook_shared.database.transactions import Database
@@ -69,6 +70,10 @@ class Visit:
     @property
     def signature(self) -> Signature:
         return Signature(self.session.operator, self.fields.get("reason", ""))
+
+    @property
+    def verdict(self) -> Verdict:
+        return read_verdict(self.text("status"), self.optional("amount"))
 
     @property
     def window(self) -> Window:

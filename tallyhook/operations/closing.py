@@ -3,8 +3,10 @@
 from sqlalchemy import Connection
 
 from tallyhook_shared.cases.model import Case
+from tallyhook_shared.cases.store import COLUMNS, close_causes
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.notifications.store import Outcome
+from tallyhook_shared.orders.model import Order, Status
 from tallyhook_shared.text import printable
 
 
@@ -16,6 +18,36 @@ def close_case(connection: Connection, case: Case, resolution: str) -> None:
         id=case.id,
         resolution=printable(resolution, 1200),
     )
+
+
+def findings(connection: Connection, order: Order) -> list[Case]:
+    """The cases, open or shut, that reports about this order have opened and whose cause lasts."""
+    select = f"""
+        SELECT {COLUMNS} FROM tallyhook.cases WHERE subject = :id AND cause IS NOT NULL
+        AND kind IN ('mismatch', 'contradiction', 'unrequested_reversal') ORDER BY id
+    """
+    return [Case._make(row) for row in execute(connection, select, id=order.id)]
+
+
+def close_settled(connection: Connection, order: Order, status: Status, resolution: str, case: Case | None) -> None:
+    """Close `case` and the others that the decision answers, so that no second operator answers them again."""
+
+    def is_answered(other: Case) -> bool:
+        if other.kind == "mismatch":
+            return case is not None and (case.kind, case.differences) == (other.kind, other.differences)
+        if other.kind == "contradiction":
+            return other.differences[0]["reported"] == status
+        return status != "REVERSED"
+
+    found = findings(connection, order)
+    answered = {each.id: each for each in found if not each.closed_at and is_answered(each)}
+    answered |= {case.id: case} if case else {}
+    for each in answered.values():
+        close_case(connection, each, resolution)
+        release_parked(connection, each, Outcome("processed", "settled"))
+    # These were about a status that the order has left. If they kept their causes, its return would go unreported.
+    outdated = (each for each in found if each.kind != "mismatch" and (each.closed_at or each.id in answered))
+    close_causes(connection, [each.cause for each in outdated if each.cause and status != order.status], resolution)
 
 
 def release_parked(connection: Connection, case: Case, outcome: Outcome) -> None:

@@ -1,23 +1,22 @@
 """What an operator does to an order: ask the platform now, or settle it by decision."""
 
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook.operations.closing import close_case, release_parked
+from tallyhook.operations.closing import close_settled, findings
 from tallyhook.operations.previews import Family, Preview, find_family, preview_changes, require_revision, revision_of
 from tallyhook_shared.amounts import format_amount, parse_amount
-from tallyhook_shared.cases import store as case_store
 from tallyhook_shared.cases.actions import Signature, record_action
 from tallyhook_shared.cases.model import Case
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.notifications.store import Outcome
 from tallyhook_shared.orders import calls
 from tallyhook_shared.orders.books import Books
 from tallyhook_shared.orders.follow_up import first_task, query_now
-from tallyhook_shared.orders.model import OrderName, Report
+from tallyhook_shared.orders.model import Order, OrderName, Report
 from tallyhook_shared.orders.rules import decide
 from tallyhook_shared.orders.submission import RECHECK_AFTER
 from tallyhook_shared.queue import tasks
@@ -74,13 +73,7 @@ def preview_settlement(connection: Connection, scope: Scope, order_no: str, verd
     preview = preview_changes(connection, family, changed, f"{order_no} goes from {order.status} to {verdict.status}.")
     if not preview.changes:
         raise Refused("NOT_SETTLEABLE", f"{order_no} is already {order.status}, with the same effect on the wallet")
-    warnings = list(preview.warnings)
-    if order.is_final:
-        warnings.append(f"This overrides a result that is final: {order.status}.")
-    elif verdict.status == "FAILED" and (
-        not order.submit or calls.histories(connection, [order.id])[order.id].may_have_run
-    ):
-        warnings.append("A send may have reached the platform. If it ran or still runs, the books will be wrong.")
+    warnings = [*preview.warnings, *_doubts(connection, order, verdict.status)]
     return preview._replace(warnings=warnings, revision=revision_of(family))
 
 
@@ -112,9 +105,8 @@ def settle_order(
     if not order.is_final:  # so that a platform which decides otherwise, and sends no callback, opens a case
         tasks.add(connection, [first_task(order)._replace(priority=ROUTINE, delay=RECHECK_AFTER.total_seconds())])
 
-    for each in _contradictions(connection, order.id, verdict.status) + ([case] if case else []):
-        close_case(connection, each, f"settled as {verdict.status} by {by.operator}: {by.reason}")
-        release_parked(connection, each, Outcome("processed", "settled"))
+    resolution = f"settled as {verdict.status} by {by.operator}: {by.reason}"
+    close_settled(connection, order, verdict.status, resolution, case)
     done = " ".join(
         f"{change.order_no} went from {change.status_before} to {change.status_after}: "
         f"available {format_amount(change.available)}, held {format_amount(change.held)} {change.currency}."
@@ -150,16 +142,22 @@ def _why_not_this_amount(family: Family, verdict: Verdict) -> str | None:
     return None
 
 
-def _contradictions(connection: Connection, order_id: int, status: FinalStatus) -> list[Case]:
-    """The open cases in which the platform said what has now been booked."""
-    rows = execute(
-        connection,
-        f"""
-        SELECT {case_store.COLUMNS} FROM tallyhook.cases
-        WHERE subject = :id AND kind = 'contradiction' AND closed_at IS NULL
-          AND differences -> 0 ->> 'reported' = :status
-        """,
-        id=order_id,
-        status=status,
-    )
-    return [Case._make(row) for row in rows]
+def _doubts(connection: Connection, order: Order, status: FinalStatus) -> Iterator[str]:
+    """What is known here that speaks against the decision."""
+    history = calls.histories(connection, [order.id])[order.id]
+    if order.is_final:
+        yield f"This overrides a result that is final: {order.status}."
+    if order.status == "REVERSED" and status == "SUCCESS":
+        yield "If the platform still says REVERSED, the next query or audit books that again."
+    if status == "FAILED":
+        if not order.is_final and (not order.submit or history.may_have_run):
+            yield "A send may have reached the platform. If it ran or still runs, the books will be wrong."
+        return
+    if order.submit and not order.is_final and not history.may_have_run:
+        yield "No send of this order can have run, and none is made once it is settled."
+    elif history.last_query == "not_found":
+        yield "The last query did not find this order at the platform."
+    mismatches = (each for each in findings(connection, order) if each.kind == "mismatch")
+    listed = {"{field} {reported}, not {saved}".format(**d): None for each in mismatches for d in each.differences}
+    if listed:
+        yield f"The platform reported {'; '.join(listed)}. This books the order as it was saved."

@@ -37,6 +37,11 @@ class Preview(NamedTuple):
     warnings: Sequence[str] = ()
     revision: str = ""  # to be given to the action, which is refused if things have changed since
 
+    @property
+    def moving(self) -> Change | None:
+        """A reversal has no position of its own, so at most one of the changes moves money."""
+        return next((change for change in self.changes if change.available or change.held), None)
+
 
 class Family(NamedTuple):
     """An order, with the others that a change to it can touch."""
@@ -80,9 +85,7 @@ def preview_changes(connection: Connection, family: Family, changed: Sequence[Or
         if after.version != before.version:
             moved = position(after).minus(position(before))
             changes.append(Change(after.order_no, after.user_id, after.currency, before.status, after.status, *moved))
-    # A reversal has no position of its own, so at most one of the changes moves money.
-    moving = next((change for change in changes if change.available or change.held), None)
-    if moving is None:
+    if (moving := Preview(summary, changes).moving) is None:
         return Preview(f"{summary} No money moves.", changes)
     found = {each.currency: each for each in balances(connection, family.order.scope, moving.user_id)}
     old = found.get(moving.currency, Balance(moving.currency, ZERO, ZERO))

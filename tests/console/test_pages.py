@@ -44,7 +44,8 @@ def test_markup_and_escapes_show_as_text_on_every_page_that_links_lead_to(site, 
             assert page.text.replace("\n", "").isprintable(), address
             waiting |= {html.unescape(link) for link in re.findall(f'href="({HOME}[^"]*)"', page.text)} - set(seen)
     paths = {page.url.path.removeprefix(HOME) for page in seen.values()}
-    assert paths >= {path for method, path, _ in PAGES if method == "GET" and not path.startswith("case/")}
+    behind_a_form = ("case/", "order/settle")
+    assert paths >= {path for method, path, _ in PAGES if method == "GET" and not path.startswith(behind_a_form)}
     assert body in [page.content for page in seen.values()]
     timeline = words(operator.page("order", no=MARKUP))
     assert f"Order {MARKUP} DEAD" in timeline
@@ -96,6 +97,20 @@ def test_two_operators_who_settle_at_once_move_the_money_once(site, operator):
         answers = pool.map(lambda who, page: who.submit(page, "/settle", reason="ok"), (operator, second), pages)
         assert sorted(answer.status_code for answer in answers) == [200, 409]
     assert site.balance() == ("25.5", "0")
+
+
+def test_a_decision_that_moves_only_a_hold_is_shown_and_can_be_corrected_on_the_order(site, operator):
+    site.fund("100")
+    site.save("DP-1", "IN")
+    site.deliver(bodies.funds("DP-1", "DEAD", direction="IN"))
+    shown = preview(operator, site.cases()[0], "settle", status="SUCCESS")
+    assert "Available 74.5 0 74.5 Held 25.5 -25.5 0" in words(shown)
+    operator.submit(shown, "/settle", reason="a slip").raise_for_status()
+
+    assert "Choose the result FAILED REVERSED" in words(operator.page("order", no="DP-1"))
+    shown = operator.page("order/settle", no="DP-1", status="FAILED")
+    assert [operator.submit(shown, "/settle", reason="it never ran").status_code for _ in range(2)] == [200, 409]
+    assert site.balance() == ("100", "0")
 
 
 def test_a_case_that_changed_since_it_was_shown_is_refused_at_both_steps(site, operator):

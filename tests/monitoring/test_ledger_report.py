@@ -82,6 +82,7 @@ def test_in_csv_a_user_id_cannot_become_a_formula_and_a_negative_amount_stays_a_
     rows = list(csv.DictReader(io.StringIO(output.stdout)))
     assert {row["user_id"] for row in rows} == {"user-1", "user-2", "a;=1", *(f"'{user}" for user in users)}
     assert [row["available"] for row in rows if row["line"] == "hold"] == ["-40"]
+    assert {(row["environment"], row["start"]) for row in rows} == {("production", "2000-01-01T00:00:00+00:00")}
     assert '\n"a;=1",' in output.stdout
 
 

@@ -9,6 +9,8 @@ from tallyhook.operations import cases, orders
 from tallyhook.operations.orders import Verdict
 from tallyhook_shared.cases.actions import Signature
 from tallyhook_shared.errors import Refused
+from tallyhook_shared.orders.books import Books
+from tallyhook_shared.orders.model import OrderName, Report
 from tests.harness import bodies
 from tests.harness.site import PRODUCTION
 
@@ -29,6 +31,7 @@ def test_settling_shows_the_change_asks_and_is_recorded(site, cli, dead):
     assert "Available goes from 60 to 100, held from 40 to 0." in declined.output
     with pytest.raises(Refused, match="reason"):
         cli("cases", "settle", dead, "--as", "FAILED", "--reason", " ", "--yes")
+    assert cli.invoke("cases", "dismiss", dead, "--reason", "r", "--operator", "").exit_code == 2
     assert (declined.exit_code, site.balance()) == (1, ("60", "40"))
 
     cli.act("cases", "settle", dead, "--as", "FAILED", input="y\n")
@@ -91,6 +94,45 @@ def test_siding_with_the_platform_closes_the_contradiction_and_its_callback(site
 
     assert (site.balance(), site.cases()) == (("25.5", "0"), [])
     assert {each["state"] for each in site.get("/notifications")["items"]} == {"processed"}
+
+
+def test_a_preview_says_what_speaks_against_a_success(site, cli):
+    def preview(order_no):
+        return cli.invoke("orders", "settle", order_no, "--as", "SUCCESS", "--reason", "r", input="n\n").output
+
+    site.save("MISSING")
+    site.pass_time(31)
+    site.deliver(bodies.funds("MISSING", environment="SIMULATED"))
+    site.save("UNSENT", submit=True)
+
+    assert "did not find this order" in preview("MISSING")
+    assert "reported environment simulated, not production" in preview("MISSING")
+    assert "No send of this order can have run" in preview("UNSENT")
+
+
+def test_settling_a_mismatch_closes_those_that_say_the_same_and_no_other(site, cli):
+    site.save("WD-1")
+    reports = [("30", "SUCCESS"), ("30", "DEAD"), ("31", "REVERSED")]
+    site.deliver(*(bodies.funds("WD-1", status, amount=amount) for amount, status in reports))
+
+    case = next(each for each in site.cases() if "30" in each["detail"])
+    cli.act("cases", "settle", case["id"], "--as", "SUCCESS", "--yes")
+
+    assert [each["differences"][0]["reported"] for each in site.cases()] == ["31"]
+
+
+def test_a_reversal_that_was_undone_is_not_booked_again_in_silence(site, cli):
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1"), bodies.funds("WD-1", "REVERSED"))
+    cli.act("cases", "dismiss", cli.case("unrequested_reversal"))
+    assert "books that again" in cli.act("orders", "settle", "WD-1", "--as", "SUCCESS", "--yes")
+
+    with site.database.transaction() as connection:
+        books = Books(connection, site.settings, [name := OrderName("SHOP01", "WD-1")])
+        books.report(name, Report("REVERSED"), "The audit")
+        books.write()
+
+    assert (site.balance(), site.case_kinds()) == (("0", "0"), ["unrequested_reversal"])
 
 
 def test_only_a_transfer_all_takes_an_amount_and_it_needs_one(site, cli):

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from tallyhook.console.visits import Visit
 from tallyhook.operations import cases
-from tallyhook.operations.orders import Verdict, read_verdict
+from tallyhook.operations.orders import Verdict
 from tallyhook.operations.previews import require_revision
 from tallyhook_shared.cases.model import CaseKind
 from tallyhook_shared.cases.store import CaseState, list_cases
@@ -43,4 +43,4 @@ def act(action: cases.Action, visit: Visit) -> Response:
 
 
 def _verdict(action: cases.Action, visit: Visit) -> Verdict | None:
-    return read_verdict(visit.text("status"), visit.optional("amount")) if action == "settle" else None
+    return visit.verdict if action == "settle" else None

@@ -5,7 +5,7 @@ from typing import get_args
 from starlette.responses import Response
 
 from tallyhook.console.visits import Visit
-from tallyhook.operations.orders import query_order
+from tallyhook.operations.orders import preview_settlement, query_order, require_family, settle_order, settleable_as
 from tallyhook.operations.previews import Preview
 from tallyhook.operations.timeline import order_timeline
 from tallyhook_shared.database.pages import Window
@@ -25,7 +25,9 @@ def listing(visit: Visit) -> Response:
 def one(visit: Visit) -> Response:
     with visit.database.transaction() as connection:
         timeline = order_timeline(connection, visit.scope, visit.text("no"))
-    return visit.show("order", timeline=timeline, position=timeline.order and position(timeline.order))
+        order = timeline.order
+        settle_as = order and settleable_as(require_family(connection, visit.scope, order.order_no))
+    return visit.show("order", timeline=timeline, position=order and position(order), settle_as=settle_as)
 
 
 def confirm_query(visit: Visit) -> Response:
@@ -40,6 +42,22 @@ def query(visit: Visit) -> Response:
     with visit.database.transaction() as connection:
         query_order(connection, visit.scope, visit.text("no"), visit.signature)
     return visit.go("order", no=visit.text("no"), done=1)
+
+
+def confirm_settle(visit: Visit) -> Response:
+    order_no = visit.text("no")
+    with visit.database.transaction() as connection:
+        preview = preview_settlement(connection, visit.scope, order_no, visit.verdict)
+    carried = {"revision": preview.revision, "status": visit.text("status"), "amount": visit.optional("amount")}
+    form = {"page": "order", "verb": "settle", "about": {"no": order_no}, "carried": carried}
+    return visit.show("confirm", subject=f"order {order_no}", preview=preview, **form)
+
+
+def settle(visit: Visit) -> Response:
+    order_no, revision = visit.text("no"), visit.text("revision")
+    with visit.database.transaction() as connection:
+        settle_order(connection, visit.settings, visit.scope, order_no, visit.verdict, visit.signature, revision)
+    return visit.go("order", no=order_no, done=1)
 
 
 def user(visit: Visit) -> Response:
