@@ -45,6 +45,8 @@ def postgres_bin(major: int | None = None) -> Path:
         *([Path(on_path).resolve()] if on_path else []),
         *sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"), reverse=True),
         *sorted(Path("/usr").glob("pgsql-*/bin/postgres"), reverse=True),
+        # Or the version that was fetched for new data would be fetched again once that data names it.
+        *(done.parent / "bin/postgres" for done in sorted(cache_folder().glob("postgresql*/.complete"))),
     ]
     for program in candidates:
         # Asked as the user who will run it, which rules out a copy in root's home.
