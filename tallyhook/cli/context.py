@@ -1,6 +1,7 @@
 """What every command starts from: the settings, a merchant, the database."""
 
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,6 +49,18 @@ def pick_scope(settings: Settings, label: str | None, environment: Environment |
     if environment not in merchant.environments:
         raise Refused("WRONG_ENVIRONMENT", f"{environment} is not enabled for the merchant {label}")
     return Scope(merchant.agent_code, environment)
+
+
+def check_address(host: str, port: int) -> None:
+    """Name a taken port or a wrong host in one line, before a server meets it halfway through its start."""
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM)[0]
+        with socket.socket(family, kind) as trial:  # it never listens, so no client takes it for the server
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind(address)
+    except (OSError, UnicodeError) as error:
+        why = error.strerror if isinstance(error, OSError) else "not a host name"
+        raise Refused("CANNOT_LISTEN", f"Cannot listen on {host}:{port}: {why}.") from None
 
 
 @contextmanager

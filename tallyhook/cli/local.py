@@ -53,7 +53,7 @@ def foreground() -> Iterator[None]:
     try:
         yield
     except (LocalError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(f"tallyhook: {error}", err=True)
         raise typer.Exit(1) from None
     finally:
         for number, handler in before.items():

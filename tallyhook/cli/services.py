@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tallyhook.cli.context import JsonOption, load_settings, open_database
+from tallyhook.cli.context import JsonOption, check_address, load_settings, open_database
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.queue.lanes import LANES, Lane
 from tallyhook_shared.settings.model import Settings
@@ -37,6 +37,7 @@ def ingress(
     from tallyhook_ingress.server import serve
 
     _start()
+    check_address(host, port)
     serve(host, port, processes, metrics_port)
 
 
@@ -44,7 +45,9 @@ def api(host: Host = "127.0.0.1", port: Port = 8001) -> None:
     """Serve the private API and the console."""
     from tallyhook.api.app import serve
 
-    serve(_start(), host, port)
+    settings = _start()
+    check_address(host, port)
+    serve(settings, host, port)
 
 
 def worker(
@@ -69,7 +72,9 @@ def flower(host: Host = "127.0.0.1", port: Port = 5555) -> None:
     """Serve Flower, read-only and behind a login."""
     from tallyhook_workers.flower import run_flower
 
-    run_flower(_start(), host, port)
+    settings = _start()
+    check_address(host, port)
+    run_flower(settings, host, port)
 
 
 def alive() -> None:

@@ -4,14 +4,14 @@ import codecs
 import json
 import signal
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Annotated, TypeVar
 from urllib.parse import urlsplit
 
 import typer
 
-from tallyhook.cli.context import MerchantOption, load_settings, pick_merchant
+from tallyhook.cli.context import MerchantOption, check_address, load_settings, pick_merchant
 from tallyhook_shared.errors import Refused
 
 if TYPE_CHECKING:
@@ -60,11 +60,8 @@ def serve(
         faults=chosen_faults,
         quirks=chosen_quirks,
     )
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        try:
-            stack.enter_context(simulator.running(host, port))
-        except OSError as error:
-            raise Refused("CANNOT_LISTEN", f"Cannot listen on {host}:{port}: {error.strerror}.") from error
+    check_address(host, port)
+    with suppress(KeyboardInterrupt), simulator.running(host, port):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         typer.echo(f"Simulating 6MM for {chosen.agent_code} at {simulator.url}")
         typer.echo(f"Callbacks go to {simulator.callback_url}")
