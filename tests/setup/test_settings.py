@@ -59,6 +59,20 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         read(GOOD, "utf-16")
 
 
+def test_a_secret_reads_the_same_however_it_was_saved(read, monkeypatch, tmp_path):
+    clean = read()
+    (secrets := tmp_path / "secrets").mkdir()
+    file = secrets / "TALLYHOOK_MERCHANTS__SHOP__SECRETS"
+    file.write_text('["hunter2", "previous"]\r\n', encoding="utf-8-sig")
+    monkeypatch.setenv("TALLYHOOK_SECRETS_DIR", str(secrets))
+    monkeypatch.setenv("TALLYHOOK_DATABASE_URL", clean.database_url.get_secret_value() + "\n")
+    monkeypatch.setenv("TALLYHOOK_MERCHANTS__SHOP__PRODUCTION__API_TOKENS", TOKEN + "\n")
+    assert read() == clean
+    file.write_text("hunter2", encoding="utf-16")
+    with pytest.raises(Refused, match="not UTF-8"):
+        read()
+
+
 def test_an_empty_table_enables_an_environment(read):
     assert "simulated" in read(GOOD + "[merchants.shop.simulated]\n").merchants["shop"].environments
 
@@ -72,6 +86,9 @@ def test_an_empty_table_enables_an_environment(read):
         ('platform_url = "http://127.0.0.1:9000"', "", "merchants.shop.platform_url: is missing"),
         ("postgresql://", "mysql://", "database_url: must be a URL"),
         ("hunter2@127.0.0.1:5432", "hunter2", "database_url: must be a URL"),
+        (":hunter2@", ":a@hunter2@", "database_url: has an @, / or # in its login"),
+        (":hunter2@", ":12/hunter2@", "database_url: has an @, / or # in its login"),
+        ("6379/0", "6379/hunter2", "broker_url: must end in the number"),
         ('["hunter2", "previous"]', "[]", "merchants.shop.secrets:"),
         (TOKEN, "hunter2", "merchants.shop.production.api_tokens.0:"),
         ("whsec_dGVz", "whsec_hunter2!", "destinations.backend.secrets.0: must be whsec_"),

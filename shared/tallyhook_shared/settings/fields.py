@@ -1,37 +1,52 @@
 """The kinds of value that settings are made of."""
 
 import json
+import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, SecretStr, StringConstraints
+
+# A driver would take the rest of such a password for the host, and quote it in its errors.
+_LOOSE_PASSWORD = re.compile(r"\w+://[^?@/#]*[@/#][^?@]*@")
 
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
+def _trimmed(text: str) -> str:
+    """`echo` ends a secret with a newline, and Notepad starts one with a byte-order mark. Neither is a part of it."""
+    return text.removeprefix("\ufeff").strip()
+
+
 def _listed(value: object) -> object:
     if not isinstance(value, str):
         return value
+    text = _trimmed(value)
     try:
-        return json.loads(value) if value.lstrip().startswith("[") else [value]
+        return json.loads(text) if text.startswith("[") else [text]
     except ValueError:
         raise ValueError('must be a JSON list such as ["a", "b"], or one plain value') from None
 
 
 def url_with_scheme(*schemes: str) -> AfterValidator:
     def check(value: str | SecretStr) -> str | SecretStr:
+        url = _trimmed(value if isinstance(value, str) else value.get_secret_value())
         try:
-            parts = urlsplit(value if isinstance(value, str) else value.get_secret_value())
+            parts = urlsplit(url)
             hosts = parts.netloc.rpartition("@")[2].split(",")  # libpq takes several
             usable = all(urlsplit(f"//{host}").port != 0 for host in hosts) and parts.scheme in schemes
-            usable &= bool(parts.hostname) or "http" not in schemes
+            usable &= bool(parts.hostname) or "postgresql" in schemes  # which may mean a local socket
         except ValueError:  # its text would quote a part of the URL, which may be the password
             usable = False
+        if "http" not in schemes and _LOOSE_PASSWORD.match(url):
+            raise ValueError("has an @, / or # in its login: write them as %40, %2F and %23")
         if not usable:
             raise ValueError("must be a URL that starts with " + " or ".join(f"{each}://" for each in schemes))
-        return value
+        if "redis" in schemes and not re.fullmatch("/?[0-9]*", parts.path):
+            raise ValueError("must end in the number of a Redis database, as in /0")
+        return url if isinstance(value, str) else SecretStr(url)
 
     return AfterValidator(check)
 

@@ -57,6 +57,9 @@ def read_settings(path: Path | None = None) -> Settings:
         raise Refused("INVALID_SETTINGS", f"wrong settings{hint}: {problems}") from None
     except SettingsError as error:
         raise Refused("INVALID_SETTINGS", f"wrong settings: {error}") from None
+    except (OSError, UnicodeDecodeError) as error:
+        why = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else "one of them is not UTF-8 text"
+        raise Refused("INVALID_SETTINGS", f"cannot read the files in TALLYHOOK_SECRETS_DIR: {why}") from None
 
 
 def _read_file(path: Path) -> dict[str, Any]:
