@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -72,7 +73,7 @@ def create_app(settings: Settings, lanes: Sequence[Lane] = LANES) -> Celery:
 
 def run_worker(settings: Settings, lanes: Sequence[Lane], concurrency: int) -> None:
     check_destinations(settings)
-    liveness.beat(settings, lanes)
+    liveness.first_beat(settings, lanes)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # having a receiver keeps Celery from replacing ours
     Channel.do_restore = False  # a wake-up that cannot be put back would be dumped into a file; it has no option
     # Or a child that got its wake-up just as SIGTERM came would wait 30 s for its result to be read.
@@ -82,4 +83,7 @@ def run_worker(settings: Settings, lanes: Sequence[Lane], concurrency: int) -> N
     spare_the_collector()
     name = f"{'+'.join(lanes) if len(lanes) < len(LANES) else 'all'}.{os.getpid()}@{socket.gethostname()}"
     options = [f"--queues={','.join(lanes)}", f"--concurrency={concurrency}", f"--hostname={name}"]
+    started: list[Any] = []
+    signals.worker_init.connect(lambda sender, **_: started.append(sender), weak=False)
     app.worker_main(["--quiet", "worker", *options, "--without-gossip", "--without-mingle"])
+    sys.exit(started[0].exitcode)  # which `worker_main` drops, so a supervisor would take a crash for a clean stop

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.model import Settings
@@ -9,13 +10,19 @@ from tallyhook_shared.settings.model import Settings
 _FRESH_SECONDS = 45  # two passes that were killed, back to back
 
 
-def beat(settings: Settings, lanes: Sequence[str] = ()) -> None:
-    """A worker names its lanes. The scheduler has none: it always has work."""
+def first_beat(settings: Settings, lanes: Sequence[str] = ()) -> None:
+    """A worker names its lanes. The scheduler has none: it always has work. Raises Refused."""
     if settings.heartbeat_file:
         try:
             settings.heartbeat_file.write_text(",".join(lanes))
         except OSError as error:
             raise Refused("INVALID_SETTINGS", f"heartbeat_file cannot be written: {error.strerror}") from None
+
+
+def beat(settings: Settings, lanes: Sequence[str] = ()) -> None:
+    """A full disk must not stop the work. The probe will tell of it."""
+    with suppress(Refused):
+        first_beat(settings, lanes)
 
 
 def why_stuck(settings: Settings) -> str | None:

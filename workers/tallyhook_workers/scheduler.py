@@ -49,7 +49,7 @@ def run_scheduler(settings: Settings) -> None:
                 log.exception("the scheduler failed, and will try again")
             stopping.wait(1)
 
-    liveness.beat(settings)
+    liveness.first_beat(settings)
     log.info("scheduler started")
     # Apart, so that a long chore delays no wake-up, and a silent database does not delay the exit.
     jobs = (look, lambda: do_chores(database, settings))
