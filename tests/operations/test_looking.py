@@ -138,7 +138,7 @@ def test_markup_and_escapes_show_as_text(site, cli):
     )
     site.send(b"\x1b[2J\xff\n2026 forged line")
     site.work()
-    cli("cases", "query", cli.case("mismatch"), "--reason", "\x1b[2J", "--operator", "\x07")
+    cli("cases", "query", cli.case("mismatch"), "--reason", "\x1b[2J", "--operator", name)
 
     shown = [cli("orders", "show", name), cli("search", name), cli("cases", "show", cli.case("mismatch"))]
     shown += [cli(subject, "list") for subject in ("orders", "notifications", "cases")]
