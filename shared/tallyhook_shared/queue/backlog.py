@@ -16,14 +16,17 @@ class Due(NamedTuple):
 
 
 def find_due(connection: Connection, lane: Lane, count_to: int) -> list[Due]:
-    """What can be claimed now, by channel. It skips through the index, so a long backlog costs no more."""
+    """What can be claimed now, by channel. It skips through the index, so a long backlog costs no more.
+
+    `min(channel)` would read the whole backlog when a burst finds the statistics saying that the queue is empty.
+    """
     rows = execute(
         connection,
         """
         WITH RECURSIVE channels AS (
-            SELECT min(channel) AS name FROM tallyhook.tasks WHERE lane = :lane
+            (SELECT channel AS name FROM tallyhook.tasks WHERE lane = :lane ORDER BY channel LIMIT 1)
             UNION ALL
-            SELECT (SELECT min(channel) FROM tallyhook.tasks WHERE lane = :lane AND channel > name)
+            SELECT (SELECT channel FROM tallyhook.tasks WHERE lane = :lane AND channel > name ORDER BY channel LIMIT 1)
             FROM channels WHERE name IS NOT NULL)
         SELECT name, least(count(*), :count_to), CAST(extract(epoch FROM now() - min(due_at)) AS float8)
         FROM channels, generate_series(0, 3) AS level, LATERAL (
