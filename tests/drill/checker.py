@@ -113,13 +113,23 @@ def _announced(database, evidence):
         parsed = json.loads(message.body)
         data = parsed["data"]
         if parsed["type"] == "liquidation.warning":
-            warnings[f"liquidation.warning:{data['notification_id']}"] = data["payload"]
+            warnings[f"liquidation.warning:{data['notification_id']}"] = data["environment"], data["payload"]
         elif parsed["type"] == "order.updated":
-            versions[data["order_no"], data["version"]] = data["status"], Fraction(data["wallet_total"])
+            versions[data["order_no"], data["version"]] = (
+                data["environment"].upper(),
+                data["status"],
+                Fraction(data["wallet_total"]),
+            )
     for key, body in {d.key: d.body for d in evidence.deliveries if d.acknowledged}.items():
-        if key.startswith("liquidation.warning:") and warnings.get(key) != json.loads(body):
+        if not key.startswith("liquidation.warning:"):
+            continue
+        sent = json.loads(body)
+        if warnings.get(key) != (sent["environment"].lower(), sent):
             yield f"{key} {'came changed' if key in warnings else 'never came'}"
-    theirs = {order["order_no"]: (order["status"], _effect(order)) for order in evidence.platform_orders}
+    theirs = {
+        order["order_no"]: (order["environment"].upper(), order["status"], _effect(order))
+        for order in evidence.platform_orders
+    }
     for order_no, version in database.execute("SELECT order_no, version FROM tallyhook.orders"):
         if (order_no, version) not in versions:
             yield f"version {version} of {order_no} never came"
@@ -136,6 +146,8 @@ def _given_up(database):
         SELECT key || ' was given up: ' || note FROM tallyhook.outcomes
         JOIN tallyhook.notifications ON id = notification_id WHERE state = 'failed'
         UNION ALL SELECT message_id || ' is ' || state FROM tallyhook.messages WHERE state <> 'delivered'
+        UNION ALL SELECT 'item ' || subject || ' never left the lane ' || lane FROM tallyhook.tasks
+        WHERE subject NOT IN (SELECT id FROM tallyhook.orders)
         UNION ALL SELECT 'a case of ' || kind || ': ' || detail FROM tallyhook.cases
         WHERE closed_at IS NULL OR kind NOT IN ('dead_order', 'destination_down')"""):
         yield line

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import psycopg
@@ -18,7 +19,8 @@ A_TRANSFER = "(SELECT max(id) FROM tallyhook.entries WHERE order_id IS NOT NULL)
 DAMAGE = {
     "is not stored": f"UPDATE tallyhook.notifications SET key = 'other' || key WHERE id = {WARNING(0)}",
     "other bytes": f"UPDATE tallyhook.deliveries SET body = body || ' ' WHERE id = {WARNING(1)}",
-    "the platform leaves": "UPDATE tallyhook.balances SET held = 0.00000001",
+    "its entries come to": "UPDATE tallyhook.balances SET available = available + 1",
+    "the platform leaves": "UPDATE tallyhook.balances SET available = available - 1, held = 0.00000001",
     "booked": f"UPDATE tallyhook.entries SET available = available + 1, outside = outside - 1 WHERE id = {A_TRANSFER}",
     "on the platform": "UPDATE tallyhook.orders SET status = 'FAILED'",
     "version 9": "UPDATE tallyhook.orders SET version = 9",
@@ -26,28 +28,52 @@ DAMAGE = {
     "is failed": "UPDATE tallyhook.messages SET state = 'failed'",
     "was given up": f"UPDATE tallyhook.outcomes SET state = 'failed' WHERE notification_id = {WARNING(2)}",
     "still pending": f"DELETE FROM tallyhook.outcomes WHERE notification_id = {WARNING(2)}",
+    "never left": """INSERT INTO tallyhook.tasks (subject, kind, lane, agent_code, environment)
+        SELECT max(id), 'message', 'messages', 'SHOP01', 'production' FROM tallyhook.messages""",
+    "a case of mismatch": """INSERT INTO tallyhook.cases (agent_code, environment, kind, cause, detail)
+        VALUES ('SHOP01', 'production', 'mismatch', 'a cause', 'a detail')""",
 }
 
 
+def other_stories(seen):
+    """Evidence that a sound database does not bear out, each with the words of its finding."""
+
+    def received(change):
+        return replace(seen, messages=[message._replace(body=change(message.body)) for message in seen.messages])
+
+    first = next(delivery for delivery in seen.deliveries if delivery.acknowledged)
+    elsewhere = received(lambda body: body.replace(b'"production"', b'"simulated"'))
+    yield "came changed", elsewhere
+    yield "does not say what the platform did", elsewhere
+    yield "does not say what the platform did", received(lambda body: body.replace(b"SUCCESS", b"FAILED"))
+    for kind in (b"liquidation.warning", b"order.updated"):
+        yield "never came", replace(seen, messages=[message for message in seen.messages if kind not in message.body])
+    yield "times and recorded", replace(seen, deliveries=[first] * 100)
+    yield "was answered 401", replace(seen, deliveries=[first._replace(status=401)])
+    yield "never saved it", replace(seen, orders=seen.orders[1:])
+    yield "never reached the platform", replace(seen, platform_orders=seen.platform_orders[1:])
+    yield "and ran as", replace(seen, platform_orders=[each | {"requested": "7"} for each in seen.platform_orders])
+    yield "the platform leaves", replace(seen, deposits=seen.deposits * 2)
+    yield "is missing", replace(seen, deposits=[each._replace(environment="simulated") for each in seen.deposits])
+
+
 def test_the_checker_passes_a_sound_run_and_finds_each_kind_of_damage(site):
-    def findings():
-        return "\n".join(line for broken in check(site.database_url, traffic.evidence).values() for line in broken)
+    def findings(evidence):
+        return "\n".join(line for broken in check(site.database_url, evidence).values() for line in broken)
 
     with Traffic(site) as traffic:
         traffic.wait_for_more(3)
     assert traffic.broken_promises(site.database_url) == []
 
-    messages = traffic.evidence.messages
-    traffic.evidence.messages = [message for message in messages if b"liquidation.warning" not in message.body]
-    assert "never came" in findings()
-    traffic.evidence.messages = messages
+    for words, evidence in other_stories(traffic.evidence):
+        assert words in findings(evidence)
 
     with psycopg.connect(site.database_url, autocommit=True) as database:
         database.execute("SET session_replication_role = replica")  # which lifts the append-only triggers
         for words, damage in DAMAGE.items():
-            assert words not in findings()
+            assert words not in findings(traffic.evidence)
             database.execute(damage)
-            assert words in findings()
+            assert words in findings(traffic.evidence)
 
 
 @pytest.mark.parametrize("module", ["checker", "recovery", "evidence"])
