@@ -1,39 +1,53 @@
 """The four processes, as processes, with servers that come late, go away and hang."""
 
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from signal import Signals
 
 import httpx
 import psutil
 import pytest
 
 from tallyhook.local.postgres import Postgres
-from tallyhook.local.processes import free_port, is_listening, wait_until
+from tallyhook.local.processes import Child, free_port, is_listening, wait_until
 from tallyhook.local.redis import Redis
 from tallyhook_shared.database.driver import SCHEMA_VERSION
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.queue.lanes import KILL_SECONDS
 from tallyhook_shared.queue.wakeups import Wakeups
 from tests.drill.freezing import frozen
 from tests.harness import bodies
 
 DRAIN_SECONDS = {"ingress": 10, "api": 10, "worker": 25, "scheduler": 10}
 SERVERS = ("ingress", "api")
+WITH_TIME_LIMIT = """
+from tallyhook.cli.main import main
+from tallyhook_workers import celery_app
+celery_app.KILL_SECONDS = {}
+main()"""
 
 
 class Fleet:
-    """Its Postgres and Redis are not started with it."""
+    """Its Postgres and Redis are not started with it.
 
-    def __init__(self, site, postgres, redis):
+    A worker whose passes are killed sooner than in production has as much less time to exit.
+    """
+
+    def __init__(self, site, postgres, redis, concurrency=2, kill_seconds=KILL_SECONDS):
+        self.bounds = DRAIN_SECONDS | {"worker": DRAIN_SECONDS["worker"] - KILL_SECONDS + kill_seconds}
+        worker = [sys.executable, "-c", WITH_TIME_LIMIT.format(kill_seconds), "worker", f"--concurrency={concurrency}"]
         self.site, self.postgres, self.redis = site, postgres, redis
         self.ports = {name: free_port() for name in SERVERS}
         self.children = {
             **{name: site.start(name, "--port", port) for name, port in self.ports.items()},
-            "worker": site.start("worker", "--concurrency", 2),
+            "worker": Child("worker", worker, site.folder / "worker.log", env=site.env),
             "scheduler": site.start("scheduler"),
         }
+        site.callback(self.children["worker"].kill)
         site.ingress_url, site.api_url = (f"http://127.0.0.1:{self.ports[name]}" for name in SERVERS)
         site.platform.callback_url = site.callback_url
 
@@ -78,30 +92,31 @@ class Fleet:
 
         wait_until(arrived, "the order and the warning to reach the backend", timeout=60)
 
-    def overstayers(self):
-        """Sends each SIGTERM, and names those that are still there when their time is up."""
+    def unclean_exits(self):
+        """Sends each SIGTERM, and names those that crash, or are still there when their time is up."""
         assert all(child.running for child in self.children.values())
-        began, late = time.monotonic(), []
+        began, unclean = time.monotonic(), []
         for child in self.children.values():
             child.ask_to_stop()
-        for name, bound in sorted(DRAIN_SECONDS.items(), key=lambda each: each[1]):
+        for name, bound in sorted(self.bounds.items(), key=lambda each: each[1]):
             child = self.children[name]
             wait_until(lambda: not child.running or time.monotonic() > began + bound, name)  # noqa: B023
-            if child.running:
-                late.append(name)
-        return late
+            if child.returncode not in (0, -Signals.SIGTERM):  # uvicorn raises the signal again once it has drained
+                unclean.append((name, child.returncode))
+        return unclean
 
 
 @pytest.fixture
-def fleet(new_site, tmp_path):
+def new_fleet(new_site, tmp_path):
     postgres, redis = Postgres(tmp_path / "postgres"), Redis(tmp_path / "redis")
     site = new_site(database_url=postgres.url(), broker_url=redis.url)
     site.callback(postgres.crash)
     site.callback(redis.crash)
-    return Fleet(site, postgres, redis)
+    return partial(Fleet, site, postgres, redis)
 
 
-def test_each_process_waits_for_its_servers_and_schema_outlasts_an_outage_and_exits_during_one(fleet):
+def test_each_process_waits_for_its_servers_and_schema_outlasts_an_outage_and_exits_during_one(new_fleet):
+    fleet = new_fleet()
     fleet.wait_until_listening()
     fleet.wait_until_said("scheduler", "waiting for the database")
     fleet.wait_until_said("worker", "Cannot connect")
@@ -149,10 +164,12 @@ def test_each_process_waits_for_its_servers_and_schema_outlasts_an_outage_and_ex
     wait_until(lambda: fleet.statuses("/readyz") == [503, 503], "both to notice the outage")
     worker.terminate()
     fleet.wait_until_said("worker", "Warm shutdown")
-    assert fleet.overstayers() == []
+    assert fleet.unclean_exits() == []
 
 
-def test_each_process_exits_on_sigterm_while_it_waits_for_a_frozen_postgres(fleet):
+def test_each_process_exits_on_sigterm_while_it_waits_for_a_frozen_postgres(new_fleet):
+    # One child, so that the one which hangs has a connection: a new one would give up by itself.
+    fleet = new_fleet(concurrency=1, kill_seconds=4)
     site = fleet.site
     fleet.redis.start()
     fleet.postgres.start()
@@ -166,5 +183,6 @@ def test_each_process_exits_on_sigterm_while_it_waits_for_a_frozen_postgres(flee
         # Long enough for each of the four to have asked Postgres something.
         with pytest.raises(httpx.TimeoutException):
             site.api("GET", "/orders", timeout=1.2)
-        assert fleet.overstayers() == []
+        assert fleet.unclean_exits() == []
     assert callback.result().status_code == 503
+    assert "Hard time limit" in fleet.children["worker"].log.read_text()
