@@ -59,7 +59,8 @@ services:
     cap_drop: [ALL]
     tmpfs: ["/tmp:size=64m,mode=1777"]
     networks: [edge]
-    mem_limit: 384m
+    # 8,192 connections with up to 50 KiB of buffers each, and /tmp.
+    mem_limit: 640m
     stop_grace_period: 15s
     ports: ["8080:8080"]
     volumes:

@@ -1,5 +1,6 @@
 # Each lane grows with the items due per replica, or with the age of its oldest one.
 # Every API replica reports the same backlog, hence max() and not sum().
+# Without Postgres the API reports no backlog at all, which must not read as zero and shrink the pools.
 # The platform lane stays small: calls are capped per merchant, however many workers there are.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -14,12 +15,14 @@ spec:
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
         query: max(tallyhook_queue_due{lane="funds"})
+        ignoreNullValues: "false"
         threshold: "2000"
     - type: prometheus
       metricType: Value
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
         query: max(tallyhook_queue_oldest_due_seconds{lane="funds"})
+        ignoreNullValues: "false"
         threshold: "10"
 ---
 apiVersion: keda.sh/v1alpha1
@@ -35,12 +38,14 @@ spec:
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
         query: max(tallyhook_queue_due{lane="warnings"})
+        ignoreNullValues: "false"
         threshold: "200"
     - type: prometheus
       metricType: Value
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
         query: max(tallyhook_queue_oldest_due_seconds{lane="warnings"})
+        ignoreNullValues: "false"
         threshold: "5"
 ---
 apiVersion: keda.sh/v1alpha1
@@ -56,12 +61,14 @@ spec:
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
         query: max(tallyhook_queue_due{lane="platform"})
+        ignoreNullValues: "false"
         threshold: "200"
     - type: prometheus
       metricType: Value
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
         query: max(tallyhook_queue_oldest_due_seconds{lane="platform"})
+        ignoreNullValues: "false"
         threshold: "30"
 ---
 apiVersion: keda.sh/v1alpha1
@@ -77,10 +84,12 @@ spec:
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
         query: max(tallyhook_queue_due{lane="messages"})
+        ignoreNullValues: "false"
         threshold: "1000"
     - type: prometheus
       metricType: Value
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
         query: max(tallyhook_queue_oldest_due_seconds{lane="messages"})
+        ignoreNullValues: "false"
         threshold: "30"

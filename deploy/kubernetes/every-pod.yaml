@@ -33,6 +33,6 @@ spec:
         - name: settings
           configMap: {name: tallyhook}
         - name: secrets
-          secret: {secretName: tallyhook}
+          secret: {secretName: tallyhook, defaultMode: 0440}  # read through fsGroup
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 32Mi}

@@ -16,6 +16,8 @@ labels:
 configMapGenerator:
   - name: tallyhook
     files: [tallyhook.toml]
+    options:
+      labels: {tallyhook-step: migrate}
 
 resources:
   - migrate.yaml

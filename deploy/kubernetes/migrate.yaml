@@ -1,9 +1,12 @@
-# The other pods start at the same time, and are not ready until the schema is as new as they need.
+# Its label lets an upgrade apply it first. Workers that met an older schema would replace working ones, and wait.
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: migrate
+  labels: {tallyhook-step: migrate}
 spec:
+  # `migrate` gives up on a database that is away or a table that is locked, so the Job does the waiting.
+  backoffLimit: 20
   # A Job cannot be changed, so the finished one has to go before the next release is applied.
   ttlSecondsAfterFinished: 300
   template:

@@ -16,7 +16,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 def configure(folder, secret="platform-secret\n"):
     folder.mkdir(exist_ok=True)
     command = [sys.executable, shutil.copy(DEPLOY / "compose" / "configure", folder), "SHOP01", "http://127.0.0.1:9000"]
-    return subprocess.run(command, input=secret, text=True, capture_output=True)
+    return subprocess.run(command, input=secret, encoding="utf-8", capture_output=True)
 
 
 def secret_files(folder):
@@ -24,7 +24,7 @@ def secret_files(folder):
 
 
 def test_configure_writes_all_that_the_service_needs(tmp_path, monkeypatch):
-    assert configure(tmp_path, '["odd" secret\r\n').returncode == 0
+    assert configure(tmp_path, '\ufeff["odd" secret\r\n').returncode == 0
     private = tmp_path / "private"
     monkeypatch.setenv("TALLYHOOK_SECRETS_DIR", str(private / "secrets"))
     settings = read_settings(private / "tallyhook.toml")

@@ -14,6 +14,7 @@ import yaml
 from tallyhook.local import binaries
 from tallyhook.local.processes import free_port
 from tallyhook.local.stack import LANES
+from tallyhook_shared.queue.lanes import KILL_SECONDS
 from tests.deploy.nginx import Nginx
 
 ROOT = Path(__file__).parents[2]
@@ -64,6 +65,7 @@ def check_kubernetes(scratch):
         (container,) = pod["containers"]
         commands[name] = container["args"]
         assert pod["securityContext"]["runAsNonRoot"], f"{name} may run as root"
+        assert pod["terminationGracePeriodSeconds"] > KILL_SECONDS + 5, f"{name} may be killed while it drains"
         assert "memory" in container["resources"]["limits"], f"{name} has no memory limit"
         assert name == "migrate" or "livenessProbe" in container, f"{name} has no liveness probe"
         assert name in ("migrate", "flower") or workload["spec"]["selector"] in budgets, f"{name} has no budget"
@@ -73,6 +75,10 @@ def check_kubernetes(scratch):
         assert lane in commands[f"worker-{lane}"], f"worker-{lane} serves another lane"
         for trigger in scaled[f"worker-{lane}"]:
             assert f'lane="{lane}"' in trigger["metadata"]["query"], f"worker-{lane} scales on another lane"
+            assert trigger["metadata"]["ignoreNullValues"] == "false", f"worker-{lane} shrinks in an outage"
+
+    first = [each["kind"] for each in resources if "tallyhook-step" in each["metadata"].get("labels", {})]
+    assert sorted(first) == ["ConfigMap", "Job"], f"The first step of an upgrade applies {first}"
 
     rules = [rule for each in resources if each["kind"] == "Ingress" for rule in each["spec"]["rules"]]
     assert [route["path"] for rule in rules for route in rule["http"]["paths"]] == ["/webhooks"]
