@@ -6,7 +6,7 @@ import pytest
 from tallyhook import Message
 from tallyhook_shared.errors import Refused, Unavailable
 from tallyhook_shared.messages.message import parse_message
-from tallyhook_shared.queue.lanes import MOST_STRIKES
+from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, MOST_STRIKES
 from tallyhook_shared.settings.destinations import PythonDestination
 from tallyhook_workers.destinations.kinds import destination_line
 from tests.harness import bodies
@@ -82,7 +82,7 @@ def test_a_lost_connection_is_not_held_against_a_handler_unless_it_keeps_happeni
             site.work()
         site.pass_time(14)
     assert site.work()["warnings"]["failed"] == 1
-    assert site.sql("SELECT attempts, strikes FROM tallyhook.tasks") == [(4, 1)]
+    assert site.sql("SELECT attempts, strikes FROM tallyhook.tasks") == [(4, ALONE_FROM_STRIKES + 1)]
 
 
 def test_a_worker_killed_inside_a_handler_leaves_its_row_exactly_once(site, tmp_path, request):

@@ -253,6 +253,18 @@ def test_no_transaction_is_open_while_a_call_waits(site):
     assert site.order("WD-1")["status"] == "SUCCESS"
 
 
+def test_one_hung_call_does_not_keep_the_next_pass_from_the_platform(site, monkeypatch):
+    monkeypatch.setattr("tallyhook_workers.engine.claims.START_SECONDS", 0.5)
+    gate = site.platform.block(order_no="hung")
+    site.save("hung", submit=True)
+    with ThreadPoolExecutor() as threads:
+        work = threads.submit(site.work, "platform")
+        gate.wait_until_reached()
+        wait_until(lambda: site.sql("SELECT seats FROM tallyhook.channels") == [([],)], "the seat", timeout=5)
+        assert not work.done()
+        gate.release()
+
+
 def test_high_and_fresh_warnings_go_first(new_site):
     site = new_site(shop={"production": {"destinations": {"backend": {"concurrency": 1}}}})
     site.deliver(

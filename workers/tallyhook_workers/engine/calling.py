@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.queue import channels
-from tallyhook_shared.queue.channels import Limits
+from tallyhook_shared.queue.channels import Channel, Limits
 from tallyhook_shared.queue.tasks import Task
 from tallyhook_workers.engine.claims import Claims
 from tallyhook_workers.engine.work import Job, Line, Reply, Results
@@ -28,14 +28,15 @@ class Turn(Generic[Job, Reply]):
         self._line = line
         self._running: dict[asyncio.Task[Reply], tuple[Task, Job]] = {}
         self._unreviewed: list[Reply] = []
-        self._is_answering = False
+        self._has_answered = self._is_seated = False
 
     def run(self) -> bool:
         """Returns whether there was anything to claim."""
         worked, self._claims.seated_at = False, self._name
         try:
             while True:
-                claimed = self._visit() if self._unreviewed or self._wants_more or not self._running else {}
+                has_news = self._unreviewed or not self._running or (self._is_seated and not self._claims.has_time)
+                claimed = self._visit() if has_news or self._wants_more else {}
                 if not claimed and not self._running:
                     self._claims.seated_at = None  # that visit left the seat
                     return worked
@@ -60,16 +61,22 @@ class Turn(Generic[Job, Reply]):
             channel = channels.lock(connection, self._name)
             if self._unreviewed:
                 self._line.review(connection, channel, self._unreviewed)
-                self._unreviewed, self._is_answering = [], not channel.failures
+                self._unreviewed, self._has_answered = [], True
             room = channel.room(self._limits, len(self._running))
             may_claim = room and self._wants_more and channel.is_open(claims.lane, self._limits, claims.holder)
             if may_claim and (batch := claims.claim(connection, self._name, room, idle=not self._running)):
                 claimed = dict(zip(batch, channel.reserve(self._limits, len(batch)), strict=True))
                 channel.sit(claims.lane, claims.holder)
-            elif not self._running or (self._is_answering and not claims.has_time):
-                channel.leave(claims.holder)  # a straggler must not stall a party that answers the rest
+                self._is_seated = True
+            elif not self._running or (not claims.has_time and self._has_only_stragglers(channel)):
+                channel.leave(claims.holder)
+                self._is_seated = False
             channels.save(connection, channel)
         return claimed
+
+    def _has_only_stragglers(self, channel: Channel) -> bool:
+        """Then the next pass may go on without them. A party that hangs on everything gets no second process."""
+        return not channel.failures and (self._has_answered or len(self._running) == 1)
 
     def _start(self, claimed: dict[Task, float]) -> None:
         batch = self._claims.without_killers(list(claimed))

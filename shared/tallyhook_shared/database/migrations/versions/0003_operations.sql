@@ -1,6 +1,5 @@
 -- Every index here is partial or on a quiet table, so a first delivery in production pays for none of them.
 CREATE INDEX ON tallyhook.deliveries (id) WHERE id <> notification_id;
-CREATE INDEX ON tallyhook.notifications (id) WHERE environment = 'simulated';
 CREATE INDEX ON tallyhook.messages (agent_code, environment, state) WHERE state IN ('no_contact', 'failed');
 CREATE INDEX ON tallyhook.refusals (key);
 CREATE INDEX ON tallyhook.cases (notification_key);
