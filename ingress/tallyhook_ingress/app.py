@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tallyhook_ingress.callbacks import CallbackRoute
 from tallyhook_ingress.group_commit import GroupCommit
@@ -23,7 +24,7 @@ from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.settings.sources import read_settings
 
 
-def create_app(settings: Settings) -> Starlette:
+def create_app(settings: Settings) -> ASGIApp:
     database_url = settings.database_url.get_secret_value()
     writer, prober = Link(database_url), Link(database_url)
     commits = GroupCommit(writer, Waker(settings.broker_url.get_secret_value()), settings.ingress.max_in_flight)
@@ -65,10 +66,20 @@ def create_app(settings: Settings) -> Starlette:
         lifespan=lifespan,
     )
     app.router.redirect_slashes = False  # the sender does not follow a redirect
-    return app
+
+    async def callbacks_first(scope: Scope, receive: Receive, send: Send) -> None:
+        """Routing and two layers of error handling, which a callback does not need, are a tenth of its cost."""
+        if scope.get("method") == "POST" and (label := labels.get(scope["path"])):
+            scope["path_params"] = {"label": label}
+            await callbacks(scope, receive, send)
+        else:
+            await app(scope, receive, send)
+
+    labels = {f"/webhooks/{label}": label for label in settings.merchants}
+    return callbacks_first
 
 
-def from_environment() -> Starlette:
+def from_environment() -> ASGIApp:
     """What each uvicorn process calls."""
     settings = read_settings()
     configure_logs(settings.log_level)

@@ -22,7 +22,7 @@ TABLE = """
 settings = read_settings()
 database_url = settings.database_url.get_secret_value()
 app = Celery("usual", broker=settings.broker_url.get_secret_value())
-app.conf.update(task_acks_late=True, task_ignore_result=True, worker_prefetch_multiplier=0)
+app.conf.update(task_ignore_result=True)  # early acknowledgement, the default, is also the fastest
 pool = AsyncConnectionPool(database_url, min_size=8, kwargs={"autocommit": True}, open=False)
 
 
