@@ -1,5 +1,6 @@
 """The commands, and how their errors are shown. Each imports what it needs when it runs, to start quickly."""
 
+import os
 import sys
 
 import typer
@@ -53,7 +54,18 @@ for subject in (notifications, orders, cases, messages, destinations, ledger):
 
 def main() -> None:
     try:
+        _require_text(sys.argv[1:])
         app(prog_name="tallyhook")
     except (Refused, Unavailable) as error:
         lines = (printable(line, 2000) for line in str(error).split("\n"))
         sys.exit("tallyhook: " + "\n".join(lines))
+
+
+def _require_text(arguments: list[str]) -> None:
+    """Other bytes cannot be sent to Postgres or printed. A file keeps whatever name it has."""
+    for argument in arguments:
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            if not os.access(argument, os.F_OK):
+                raise Refused("INVALID_ARGUMENT", f"an argument is not UTF-8 text: {printable(argument, 60)}") from None

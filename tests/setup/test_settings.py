@@ -1,7 +1,9 @@
 import re
+import ssl
 from pathlib import Path
 
 import pytest
+from kombu import Connection
 
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.sources import read_settings
@@ -89,6 +91,10 @@ def test_an_empty_table_enables_an_environment(read):
         (":hunter2@", ":a@hunter2@", "database_url: has an @, / or # in its login"),
         (":hunter2@", ":12/hunter2@", "database_url: has an @, / or # in its login"),
         ("6379/0", "6379/hunter2", "broker_url: must end in the number"),
+        ("6379/0", "6379/0?password=hunter2", "broker_url: has an unknown option"),
+        ("6379/0", "6379/0?ssl_cert_reqs=required", "broker_url: has an unknown option"),
+        ("redis://127.0.0.1:6379/0", "rediss://127.0.0.1/0?ssl_hunter2=1", "broker_url: has an unknown option"),
+        ("redis://127.0.0.1:6379/0", "rediss://127.0.0.1/0?ssl_cert_reqs=hunter2", "broker_url: has an unknown option"),
         ('["hunter2", "previous"]', "[]", "merchants.shop.secrets:"),
         (TOKEN, "hunter2", "merchants.shop.production.api_tokens.0:"),
         ("whsec_dGVz", "whsec_hunter2!", "destinations.backend.secrets.0: must be whsec_"),
@@ -109,6 +115,12 @@ def test_a_mistake_is_named_without_its_value(read, old, new, named):
 
 def test_a_list_of_database_hosts_is_accepted(read):
     assert read(GOOD.replace("127.0.0.1:5432", "127.0.0.1:5432,127.0.0.2:5433")).database_url
+
+
+def test_the_tls_options_of_redis_reach_its_client(read):
+    url = "rediss://127.0.0.1/0?ssl_cert_reqs=required&ssl_ca_certs=%2Fca.pem"
+    accepted = read(GOOD.replace("redis://127.0.0.1:6379/0", url)).broker_url.get_secret_value()
+    assert Connection(accepted).ssl == {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_ca_certs": "/ca.pem"}
 
 
 def test_no_secret_shows_when_the_settings_are_printed(read):

@@ -3,12 +3,18 @@
 import json
 import re
 from typing import Annotated
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, SecretStr, StringConstraints
 
 # A driver would take the rest of such a password for the host, and quote it in its errors.
 _LOOSE_PASSWORD = re.compile(r"\w+://[^?@/#]*[@/#][^?@]*@")
+# Celery's client raises on any other, and only when it first connects.
+_REDIS_TLS_OPTION = re.compile(
+    r"ssl_cert_reqs=(required|optional|none|CERT_(REQUIRED|OPTIONAL|NONE))"
+    r"|ssl_(ca_certs|ca_path|ca_data|certfile|keyfile|password|ciphers|check_hostname)=.+",
+    re.DOTALL,
+)
 
 
 class Table(BaseModel):
@@ -30,6 +36,14 @@ def _listed(value: object) -> object:
         raise ValueError('must be a JSON list such as ["a", "b"], or one plain value') from None
 
 
+def _check_redis(url: SplitResult) -> None:
+    if not re.fullmatch("/?[0-9]*", url.path):
+        raise ValueError("must end in the number of a Redis database, as in /0")
+    for name, value in parse_qsl(url.query, keep_blank_values=True):
+        if url.scheme != "rediss" or not _REDIS_TLS_OPTION.fullmatch(f"{name}={value}"):
+            raise ValueError("has an unknown option: only rediss:// takes any, for TLS, as in ?ssl_cert_reqs=required")
+
+
 def url_with_scheme(*schemes: str) -> AfterValidator:
     def check(value: str | SecretStr) -> str | SecretStr:
         url = _trimmed(value if isinstance(value, str) else value.get_secret_value())
@@ -44,8 +58,8 @@ def url_with_scheme(*schemes: str) -> AfterValidator:
             raise ValueError("has an @, / or # in its login: write them as %40, %2F and %23")
         if not usable:
             raise ValueError("must be a URL that starts with " + " or ".join(f"{each}://" for each in schemes))
-        if "redis" in schemes and not re.fullmatch("/?[0-9]*", parts.path):
-            raise ValueError("must end in the number of a Redis database, as in /0")
+        if "redis" in schemes:
+            _check_redis(parts)
         return url if isinstance(value, str) else SecretStr(url)
 
     return AfterValidator(check)
