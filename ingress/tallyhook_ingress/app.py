@@ -66,6 +66,7 @@ def create_app(settings: Settings) -> ASGIApp:
         lifespan=lifespan,
     )
     app.router.redirect_slashes = False  # the sender does not follow a redirect
+    labels = {f"/webhooks/{label}": label for label in settings.merchants}
 
     async def callbacks_first(scope: Scope, receive: Receive, send: Send) -> None:
         """Routing and two layers of error handling, which a callback does not need, are a tenth of its cost."""
@@ -75,7 +76,6 @@ def create_app(settings: Settings) -> ASGIApp:
         else:
             await app(scope, receive, send)
 
-    labels = {f"/webhooks/{label}": label for label in settings.merchants}
     return callbacks_first
 
 

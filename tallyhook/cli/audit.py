@@ -38,8 +38,8 @@ def audit(
 ) -> None:
     """Compare the saved orders with the platform's, and book what was missed. Exits 1 on a difference."""
     from tallyhook_shared.audits import store
+    from tallyhook_shared.database.transactions import transaction_time
     from tallyhook_shared.logs import configure_logs
-    from tallyhook_shared.orders.calls import now
     from tallyhook_workers.auditing import drive
 
     if since and days:
@@ -49,7 +49,7 @@ def audit(
     configure_logs("error")
     with open_database(settings) as database, progress() as bar:
         with database.transaction() as connection:
-            until = until or now(connection)
+            until = until or transaction_time(connection)
             since = since or until - timedelta(days=days or 2)
             if since >= until:
                 raise Refused("INVALID_WINDOW", f"--since must be before {_shown(until)}")

@@ -4,17 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption
-from tallyhook.cli.operating import (
-    AmountOption,
-    Desk,
-    StatusOption,
-    confirm,
-    event_view,
-    open_desk,
-    print_events,
-    retry_in_batches,
-)
+from tallyhook.cli.acting import AmountOption, StatusOption, confirm, retry_in_batches
+from tallyhook.cli.context import Desk, EnvironmentOption, JsonOption, MerchantOption, open_desk
 from tallyhook.cli.output import (
     Cursor,
     Limit,
@@ -27,6 +18,7 @@ from tallyhook.cli.output import (
     print_table,
     say,
 )
+from tallyhook.cli.timelines import event_view, print_events
 from tallyhook_shared.cases.model import CaseKind
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
@@ -73,3 +73,23 @@ def open_database(settings: Settings) -> Iterator["Database"]:
         yield database
     finally:
         database.close()
+
+
+class Desk(NamedTuple):
+    """Where a command works: one environment of one merchant."""
+
+    settings: Settings
+    scope: Scope
+    database: "Database"
+
+    @property
+    def where(self) -> str:
+        return f"{self.scope.agent_code}, {self.scope.environment.upper()}"
+
+
+@contextmanager
+def open_desk(merchant: str | None, environment: Environment | None) -> Iterator[Desk]:
+    settings = load_settings()
+    scope = pick_scope(settings, merchant, environment)
+    with open_database(settings) as database:
+        yield Desk(settings, scope, database)

@@ -10,6 +10,7 @@ from tallyhook.cli.context import (
     MerchantOption,
     load_settings,
     open_database,
+    open_desk,
     pick_scope,
 )
 from tallyhook.cli.output import Operator, Reason, Yes, print_json, print_page, say
@@ -25,9 +26,7 @@ def list_(merchant: MerchantOption = None, env: EnvironmentOption = None, as_jso
     """List destinations with their health and their undelivered messages."""
     from tallyhook_shared.messages.destinations import Standing, list_destinations
 
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, env)
-    with open_database(settings) as database, database.transaction() as connection:
+    with open_desk(merchant, env) as (settings, scope, database), database.transaction() as connection:
         listed = list_destinations(connection, settings, scope)
     rows = [each._asdict() | ({} if as_json else {"types": ", ".join(each.types)}) for each in listed]
     print_page(rows, None, Standing._fields, title="Destinations", as_json=as_json)
@@ -110,9 +109,7 @@ def move(
     from tallyhook_shared.cases.actions import Signature
     from tallyhook_shared.messages import stranded
 
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, env)
-    with open_database(settings) as database, database.transaction(long=True) as connection:
+    with open_desk(merchant, env) as (settings, scope, database), database.transaction(long=True) as connection:
         moved = stranded.move(connection, settings, scope, old, new, Signature(operator, reason))
         left = stranded.count_waiting(connection, scope, old)
     why = f" Still waiting: {left}, which are being sent, or which {new} does not take or has already." if left else ""
@@ -134,9 +131,7 @@ def discard(
     from tallyhook_shared.messages import stranded
     from tallyhook_shared.messages.destinations import find_destination
 
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, env)
-    with open_database(settings) as database:
+    with open_desk(merchant, env) as (settings, scope, database):
         with database.transaction() as connection:
             count = stranded.count_waiting(connection, scope, name)
         if not count:
@@ -155,9 +150,7 @@ def _set_paused(
     from tallyhook_shared.cases.actions import Signature
     from tallyhook_shared.messages.destinations import set_paused
 
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, env)
-    with open_database(settings) as database, database.transaction() as connection:
+    with open_desk(merchant, env) as (settings, scope, database), database.transaction() as connection:
         changed = set_paused(connection, settings, scope, name, Signature(who, reason), paused=paused)
     line = f"{name} {'is now' if changed else 'was already'} {'paused' if paused else 'running'}."
     _report({"destination": name, "paused": paused}, line, as_json)

@@ -15,6 +15,7 @@ from tallyhook.cli.context import (
     MerchantOption,
     load_settings,
     open_database,
+    open_desk,
     pick_merchant,
     pick_scope,
 )
@@ -43,9 +44,7 @@ def list_(
     from tallyhook_shared.database.pages import Window
     from tallyhook_shared.ledger.statements import list_entries
 
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, env)
-    with open_database(settings) as database, database.transaction() as connection:
+    with open_desk(merchant, env) as (_, scope, database), database.transaction() as connection:
         page = list_entries(connection, scope, Window(limit, cursor), user_id=user)
     entries, columns = [entry.view() for entry in page.items], ("id", "created_at", "user_id", *_ENTRY_COLUMNS)
     print_page(entries, page.next_cursor, columns, title=f"Entries in {scope.environment}", as_json=as_json)
@@ -65,9 +64,7 @@ def show(
     from tallyhook_shared.database.snapshots import snapshot
     from tallyhook_shared.ledger.statements import balances, list_entries
 
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, env)
-    with open_database(settings) as database, snapshot(database) as connection:
+    with open_desk(merchant, env) as (_, scope, database), snapshot(database) as connection:
         wallets = [balance.view() for balance in balances(connection, scope, user)]
         page = list_entries(connection, scope, Window(limit, cursor), user_id=user)
     entries = [entry.view() for entry in page.items]

@@ -11,6 +11,7 @@ from tallyhook.cli.context import (
     MerchantOption,
     load_settings,
     open_database,
+    open_desk,
     pick_scope,
 )
 from tallyhook.cli.output import Cursor, Limit, Operator, Reason, Yes, print_fields, print_json, print_page, say
@@ -49,9 +50,7 @@ def list_(
     from tallyhook_shared.database.pages import Window
     from tallyhook_shared.messages.store import Selection, list_messages
 
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, env)
-    with open_database(settings) as database, database.transaction() as connection:
+    with open_desk(merchant, env) as (_, scope, database), database.transaction() as connection:
         page = list_messages(connection, scope, Window(limit, cursor), Selection(state, destination, type, order_no))
     print_page([each.view() for each in page.items], page.next_cursor, _COLUMNS, title="Messages", as_json=as_json)
 
@@ -68,9 +67,7 @@ def show(
     from tallyhook_shared.database.pages import Window
     from tallyhook_shared.messages.store import Selection, list_messages, read_body
 
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, env)
-    with open_database(settings) as database, database.transaction() as connection:
+    with open_desk(merchant, env) as (_, scope, database), database.transaction() as connection:
         copies = list_messages(connection, scope, Window(), _with_id(Selection(destination=destination), id)).items
         if not copies:
             raise Refused("UNKNOWN_MESSAGE", f"{scope.environment} has no message {id}")

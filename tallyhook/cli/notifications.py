@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption
-from tallyhook.cli.operating import base64, confirm, event_view, open_desk, print_events, retry_in_batches
+from tallyhook.cli.acting import confirm, retry_in_batches
+from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_desk
 from tallyhook.cli.output import (
     Cursor,
     Limit,
@@ -18,6 +18,7 @@ from tallyhook.cli.output import (
     print_page,
     say,
 )
+from tallyhook.cli.timelines import base64, event_view, print_events
 
 app = typer.Typer(help="The callbacks that were received.")
 

@@ -4,16 +4,8 @@ from typing import Annotated
 
 import typer
 
-from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption
-from tallyhook.cli.operating import (
-    AmountOption,
-    StatusOption,
-    confirm,
-    event_view,
-    open_desk,
-    plain,
-    print_events,
-)
+from tallyhook.cli.acting import AmountOption, StatusOption, confirm
+from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_desk
 from tallyhook.cli.output import (
     Cursor,
     Limit,
@@ -21,11 +13,13 @@ from tallyhook.cli.output import (
     Reason,
     Yes,
     check_name,
+    plain,
     print_fields,
     print_json,
     print_page,
     say,
 )
+from tallyhook.cli.timelines import event_view, print_events
 from tallyhook_shared.orders.model import Status
 
 app = typer.Typer(help="The transfers that the merchant saved.")

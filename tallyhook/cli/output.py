@@ -3,6 +3,8 @@
 import getpass
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +14,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
+from tallyhook_shared.amounts import format_amount
 from tallyhook_shared.text import NAME_LIMIT, is_name, printable
 
 
@@ -32,6 +35,19 @@ Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before acting.")]
 
 def say(line: str) -> None:
     typer.echo(printable(line, 4000))
+
+
+def plain(value: Any) -> Any:
+    """For JSON: amounts as decimal strings, and times in RFC 3339."""
+    if hasattr(value, "_asdict"):
+        return plain(value._asdict())
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    if isinstance(value, Decimal):
+        return format_amount(value)
+    return value.isoformat() if isinstance(value, datetime) else value
 
 
 def print_json(value: object) -> None:

@@ -29,14 +29,14 @@ def after_restore(
 ) -> None:
     """Run after restoring a backup, before anything else starts. Raises and announces the version of each order."""
     from tallyhook_shared.cases.actions import Signature, record_action
+    from tallyhook_shared.database.transactions import transaction_time
     from tallyhook_shared.orders import restoring
-    from tallyhook_shared.orders.calls import now
 
     settings = load_settings()
     raised = announced = last_id = 0
     with open_database(settings) as database, progress() as bar:
         with database.transaction(long=True) as connection:
-            if since and since > now(connection):
+            if since and since > transaction_time(connection):
                 raise Refused("INVALID_TIME", "--since is in the future. A time with no offset is read as UTC")
             version = restoring.set_first_version(connection)
             presumed = restoring.presume_sent(connection)

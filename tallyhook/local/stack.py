@@ -23,8 +23,8 @@ from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.settings.sources import read_settings
 
-LANES = {"funds": 1, "warnings": 3, "platform": 2, "messages": 3}
-PROCESSES = ("ingress", "api", *(f"worker-{lane}" for lane in LANES), "scheduler", "flower", "simulator")
+CONCURRENCY = {"funds": 1, "warnings": 3, "platform": 2, "messages": 3}  # of each lane's worker
+PROCESSES = ("ingress", "api", *(f"worker-{lane}" for lane in CONCURRENCY), "scheduler", "flower", "simulator")
 USUAL_PORTS = {"ingress": 8000, "api": 8001, "flower": 5555, "simulator": 9000}
 ADMIN = "admin"
 
@@ -189,8 +189,8 @@ class Stack:
             return ["simulate", "serve", "--port", str(self.folder.ports[name]), f"--merchant={self.simulated_label}"]
         if name in _SERVERS:
             return [name, "--port", str(self.folder.ports[name])]
-        if (lane := name.removeprefix("worker-")) in LANES:
-            return ["worker", "--queues", lane, "--concurrency", str(LANES[lane])]
+        if (lane := name.removeprefix("worker-")) in CONCURRENCY:
+            return ["worker", "--queues", lane, "--concurrency", str(CONCURRENCY[lane])]
         return [name]
 
     def _ready(self, name: str, client: httpx.Client) -> bool:

@@ -8,6 +8,7 @@ from tallyhook.operations import admitting, events, retrying
 from tallyhook.operations.closing import close_case, release_parked
 from tallyhook.operations.events import Event
 from tallyhook.operations.orders import (
+    QUERY_PREVIEW,
     FinalStatus,
     Verdict,
     preview_settlement,
@@ -102,7 +103,7 @@ def preview_action(
         warnings = ["The order stays undecided, and any hold stays."] if undecided else []
         preview = Preview("The case closes, and stays shut while its cause lasts. No money moves.", warnings=warnings)
     elif action == "query":
-        preview = Preview("The platform is asked now, and its answer is booked by the usual rules.")
+        preview = QUERY_PREVIEW
     elif facts.body is not None:
         preview = preview_callback(connection, scope, facts.body)
     elif case.destination:

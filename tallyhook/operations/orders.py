@@ -27,6 +27,7 @@ from tallyhook_shared.text import is_name, printable
 
 FinalStatus = Literal["SUCCESS", "FAILED", "REVERSED"]
 FINAL_STATUSES: tuple[FinalStatus, ...] = ("SUCCESS", "FAILED", "REVERSED")
+QUERY_PREVIEW = Preview("The platform is asked now, and its answer is booked by the usual rules.")
 
 
 class Verdict(NamedTuple):

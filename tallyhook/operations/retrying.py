@@ -47,7 +47,7 @@ class Bulk(NamedTuple):
     up_to: int | None  # None if there are no more
 
 
-def count_retryable_cases(connection: Connection, scope: Scope, kind: RetryableKind = "task_failed") -> Bulk:
+def count_retryable_cases(connection: Connection, scope: Scope, kind: RetryableKind) -> Bulk:
     return Bulk._make(execute(connection, f"SELECT count(*), max(id) {_CASES}", **scope._asdict(), kind=kind).one())
 
 
@@ -57,7 +57,7 @@ def retry_cases(
     scope: Scope,
     by: Signature,
     up_to: int,
-    kind: RetryableKind = "task_failed",
+    kind: RetryableKind,
 ) -> Bulk:
     """Retry one batch. Call it again, in a new transaction, while the answer has an `up_to`."""
     take_operators_turn(connection, scope)
@@ -108,7 +108,8 @@ def messages_of(case: Case) -> messages.Selection:
 
 def take_operators_turn(connection: Connection, scope: Scope) -> None:
     """Operators act on cases one at a time. A case's own row cannot be the lock, since it is the last to be taken."""
-    execute(connection, "SELECT pg_advisory_xact_lock(hashtext('tallyhook.operators.' || :code))", code=scope[0])
+    lock = "SELECT pg_advisory_xact_lock(hashtext('tallyhook.operators.' || :code))"
+    execute(connection, lock, code=scope.agent_code)
 
 
 def _retryable(connection: Connection, scope: Scope, key: str) -> tuple[int, bytes]:

@@ -84,12 +84,11 @@ class Order:
 
 
 class Books:
-    def __init__(self, opening_balance: Decimal, bind_on_sight: bool) -> None:
+    def __init__(self, opening_balance: Decimal) -> None:
         self.orders: dict[str, Order] = {}
         self.accounts: dict[tuple[str, str, str], Account] = {}
         self.bound: dict[str, bool] = {}
         self._opening = opening_balance
-        self._bind_on_sight = bind_on_sight
         self._being_reversed: set[str] = set()
 
     def account(self, environment: str, user_id: str, currency: str) -> Account:
@@ -109,7 +108,7 @@ class Books:
         return order
 
     def open(self, order: Order) -> Order:
-        if not self.bound.get(order.user_id, self._bind_on_sight):
+        if not self.bound.get(order.user_id, True):
             raise Refusal(USER_NOT_BOUND, "user not bound")
         if order.original_order_no is not None:
             if self.orders[order.original_order_no].status != "SUCCESS":

@@ -111,9 +111,6 @@ class Script:
         if times > 0:
             self._lines.append(_Line(step, order_no, endpoint, times))
 
-    def clear(self) -> None:
-        self._lines.clear()
-
     def next_step(self, endpoint: Endpoint, order_no: str | None) -> Step | Gate:
         for index, line in enumerate(self._lines):
             if line.fits(endpoint, order_no):

@@ -42,14 +42,13 @@ class Simulator:
         retries: Retries | None = None,
         time_scale: float = 1,
         opening_balance: Amount = 1000,
-        bind_on_sight: bool = True,
     ) -> None:
         self.url = ""
         self._conditions = Conditions([], faults or Faults(), quirks or Quirks(), time_scale)
         self.secrets = secrets
         self._background = Background()
         self._lock = self._background.lock
-        self._books = Books(_balance(opening_balance), bind_on_sight)
+        self._books = Books(_balance(opening_balance))
         self._courier = Courier(callback_url, retries or Retries(), self._conditions, self._background)
         self._lifecycle = Lifecycle(agent_code, self._books, self._conditions, self._courier, self._background)
         self._gateway = Gateway(self._lifecycle)
@@ -122,10 +121,6 @@ class Simulator:
         with self._lock:
             self._gateway.script.add(gate, order_no, endpoint)
         return gate
-
-    def clear_script(self) -> None:
-        with self._lock:
-            self._gateway.script.clear()
 
     # What happens on the platform without a call from Tallyhook.
 

@@ -13,8 +13,7 @@ import yaml
 
 from tallyhook.local import binaries
 from tallyhook.local.processes import free_port
-from tallyhook.local.stack import LANES
-from tallyhook_shared.queue.lanes import KILL_SECONDS
+from tallyhook_shared.queue.lanes import KILL_SECONDS, LANES
 from tests.deploy.nginx import Nginx
 
 ROOT = Path(__file__).parents[2]

@@ -47,11 +47,11 @@ def test_after_pruning_an_old_callback_is_still_a_duplicate_or_a_conflict_and_th
     before = {table: count(site, table) for table in PERMANENT}
     site.pass_time(91 * DAY)
 
-    removed = prune(site, "--operator", "alice")
+    removed = prune(site, "--operator", "oncall")
 
     assert removed == {"deliveries": 2, "refusals": 0, "calls": 0, "messages": 1, "cases": 0, "nonces": 2}
     assert {table: count(site, table) for table in PERMANENT} == before
-    assert site.sql("SELECT DISTINCT operator, detail FROM tallyhook.actions") == [("alice", "older than 90 days")]
+    assert site.sql("SELECT DISTINCT operator, detail FROM tallyhook.actions") == [("oncall", "older than 90 days")]
     assert site.send(bodies.funds("out-1")).json()["result"] == "DUPLICATE"
     assert site.send(bodies.funds("out-1", amount="99")).json()["result"] == "CONFLICT"
     site.work()

@@ -8,7 +8,7 @@ from tallyhook_shared.audits import store
 from tallyhook_shared.audits.findings import close_resolved
 from tallyhook_shared.audits.model import Audit
 from tallyhook_shared.database.statements import execute
-from tallyhook_shared.orders.calls import now
+from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.queue.upkeep import chore_ages
 from tallyhook_shared.scope import Scope
 from tallyhook_shared.settings.model import Settings
@@ -28,7 +28,7 @@ def start_daily_audits(connection: Connection, settings: Settings) -> bool:
     """Windows overlap by a day, and one that was missed or not finished is made up for."""
     if DAILY not in chore_ages(connection):
         return False  # a new installation has a day to import its orders
-    until = now(connection)
+    until = transaction_time(connection)
     for scope in settings.scopes:
         since = until - 2 * _DAY
         if last := _last_daily(connection, scope):

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import orjson
+import psycopg
 from sqlalchemy import Connection, CursorResult, text
 
 _parsed = lru_cache(maxsize=512)(text)
@@ -12,6 +13,10 @@ _parsed = lru_cache(maxsize=512)(text)
 
 def execute(connection: Connection, statement: str, /, **parameters: object) -> CursorResult[*tuple[Any, ...]]:
     return connection.execute(_parsed(statement), parameters)
+
+
+def driver_connection(connection: Connection) -> psycopg.Connection[Any]:
+    return cast("psycopg.Connection[Any]", connection.connection.driver_connection)
 
 
 def as_json(value: Sequence[object] | dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 import psycopg
@@ -65,8 +66,9 @@ class Database:
                     self._schema_checked = True
                 yield connection
             connection.info[_WATCH].check()
-        for lane in lanes if self._wake else ():
-            self._wake(lane)  # type: ignore[misc]
+        if self._wake:
+            for lane in lanes:
+                self._wake(lane)
 
     def check(self) -> None:
         """Raises Unavailable unless the database answers and its schema is new enough."""
@@ -75,6 +77,11 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+def transaction_time(connection: Connection) -> datetime:
+    """When this transaction began, on the clock that all processes share."""
+    return execute(connection, "SELECT now()").scalar_one()  # type: ignore[no-any-return]
 
 
 def schema_version(connection: Connection) -> int | None:

@@ -5,12 +5,11 @@ The table ends with the transaction, so it is safe behind a pooler.
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any, cast
+from typing import Any
 
-import psycopg
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.statements import driver_connection, execute
 from tallyhook_shared.imports.problems import MOST_SHOWN, Problems, quoted
 from tallyhook_shared.imports.rows import Row
 from tallyhook_shared.orders import store
@@ -36,8 +35,7 @@ def stage(connection: Connection, scope: Scope, rows: Iterable[Row]) -> int:
         """,
     )
     now = datetime.now(UTC)
-    driver = cast(psycopg.Connection[Any], connection.connection.driver_connection)
-    with driver.cursor() as cursor:
+    with driver_connection(connection).cursor() as cursor:
         with cursor.copy("COPY pg_temp.staged FROM STDIN") as copy:
             for row in rows:
                 fields = row.order_no, row.user_id, row.direction, row.currency, row.amount, row.transfer_all

@@ -33,7 +33,7 @@ def adjust(connection: Connection, settings: Settings, scope: Scope, adjustment:
             raise Refused("CONFLICT", f"the reference {reference} is taken by an adjustment with other fields")
         return earlier, False
     entry = NewEntry(*scope, user_id, currency, "adjustment", amount, ZERO, reference=reference, reason=reason)
-    post(connection, [entry], refuse_overdraft=settings.by_agent_code[scope.agent_code].wallet == "builtin")
+    post(connection, [entry], refuse_overdraft=settings.refuses_overdrafts(scope))
     posted = _find(connection, scope, reference)
     assert posted
     return posted, True

@@ -9,6 +9,7 @@ from tallyhook_shared.database.statements import execute
 from tallyhook_shared.scope import Scope
 
 BATCH = 10_000
+HOURS = 24
 
 _COUNTED_TO = "(SELECT coalesce(max(last_id), 0) FROM tallyhook.traffic)"
 _UNCOUNTED = f"""
@@ -58,12 +59,12 @@ def count_traffic(connection: Connection) -> bool:
     return bool(counted.scalar() == BATCH)
 
 
-def read_traffic(connection: Connection, scope: Scope, hours: int = 24) -> Traffic:
+def read_traffic(connection: Connection, scope: Scope) -> Traffic:
     """A refused body keeps only its first and last time, so its repeats all count in the hour of the last."""
     starts = execute(
         connection,
         "SELECT date_trunc('hour', now()) - ago * interval '1 hour' FROM generate_series(:hours - 1, 0, -1) AS ago",
-        hours=hours,
+        hours=HOURS,
     )
     counts: dict[datetime, dict[str, int]] = {start: {} for start in starts.scalars()}
     rows = execute(

@@ -1,7 +1,6 @@
 """The log of calls to the platform. What may be done next for an order is derived from it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -18,11 +17,6 @@ class NewCall(NamedTuple):
     order_id: int
     is_send: bool
     endpoint: str
-
-
-def now(connection: Connection) -> datetime:
-    """The database's clock, by which orders and calls are timed. It is the start of this transaction."""
-    return execute(connection, "SELECT now()").scalar_one()  # type: ignore[no-any-return]
 
 
 def record_calls(connection: Connection, calls: Sequence[NewCall]) -> dict[int, int]:

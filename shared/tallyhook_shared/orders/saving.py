@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.ledger.posting import post
 from tallyhook_shared.notifications.store import requeue_unapplied
-from tallyhook_shared.orders import calls, store
+from tallyhook_shared.orders import store
 from tallyhook_shared.orders.books import Books, entry_for
 from tallyhook_shared.orders.follow_up import first_task, query_now
 from tallyhook_shared.orders.model import Direction, Order, OrderName, Report
@@ -50,7 +51,7 @@ def save_order(connection: Connection, settings: Settings, scope: Scope, request
         return _repeat(connection, name, {**fields, "original_id": None})
     requeue_unapplied(connection, scope.agent_code, [order.order_no])
     if any(hold := position(order)):
-        post(connection, [entry_for(order, hold)], refuse_overdraft=_is_the_wallet(settings, scope))
+        post(connection, [entry_for(order, hold)], refuse_overdraft=settings.refuses_overdrafts(scope))
     tasks.add(connection, [first_task(order)])
     return Saved(order, True)
 
@@ -75,7 +76,7 @@ def save_reversal(connection: Connection, settings: Settings, scope: Scope, requ
     if reversal is None:
         return _repeat(connection, name, fields)
     books.change(revise(original, reversal_open=True))
-    books.write(refuse_overdraft=_is_the_wallet(settings, scope))
+    books.write(refuse_overdraft=settings.refuses_overdrafts(scope))
     tasks.add(connection, [first_task(reversal)])
     return Saved(reversal, True)
 
@@ -97,7 +98,7 @@ def abandon(connection: Connection, settings: Settings, scope: Scope, order_no: 
     if order.is_reversal:  # it cannot be queried, so the word is all there is
         books.report(order.name, Report("FAILED", fail_reason=f"abandoned: {reason}"), "The merchant")
     else:
-        books.change(order._replace(abandoned_at=calls.now(connection), reason=reason))
+        books.change(order._replace(abandoned_at=transaction_time(connection), reason=reason))
     books.write()
     return books[order.name]
 
@@ -109,7 +110,3 @@ def _repeat(connection: Connection, name: OrderName, fields: dict[str, object]) 
         listed = ", ".join(differing).replace("original_id", "original_order_no")
         raise Refused("CONFLICT", f"the number {name.order_no} is taken by an order with another {listed}")
     return Saved(order, False)
-
-
-def _is_the_wallet(settings: Settings, scope: Scope) -> bool:
-    return settings.by_agent_code[scope.agent_code].wallet == "builtin"

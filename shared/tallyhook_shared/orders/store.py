@@ -1,4 +1,4 @@
-"""Reading and writing orders. Only `books` changes one."""
+"""Reading and writing orders. Only `books` changes one's status."""
 
 from collections.abc import Collection, Sequence
 from typing import Any

@@ -93,6 +93,10 @@ class Settings(Table):
     def destinations(self, scope: Scope) -> Mapping[str, Destination]:
         return table.destinations if (table := self.scopes.get(scope)) else {}
 
+    def refuses_overdrafts(self, scope: Scope) -> bool:
+        """Only where the ledger is the wallet. A mirror does not know what a user has."""
+        return self.by_agent_code[scope.agent_code].wallet == "builtin"
+
     def api_tokens(self) -> Iterator[tuple[str, Scope]]:
         for scope, table in self.scopes.items():
             for token in table.api_tokens:

@@ -9,7 +9,7 @@ from tallyhook_shared.database.pages import Window
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.messages import store
 from tallyhook_shared.messages.deliveries import MessageState
-from tallyhook_shared.settings.destinations import MessageType
+from tallyhook_shared.messages.message import MessageType
 
 
 def listing(visit: Visit) -> Response:

@@ -5,8 +5,14 @@ from typing import get_args
 from starlette.responses import Response
 
 from tallyhook.console.visits import Visit
-from tallyhook.operations.orders import preview_settlement, query_order, require_family, settle_order, settleable_as
-from tallyhook.operations.previews import Preview
+from tallyhook.operations.orders import (
+    QUERY_PREVIEW,
+    preview_settlement,
+    query_order,
+    require_family,
+    settle_order,
+    settleable_as,
+)
 from tallyhook.operations.timeline import order_timeline
 from tallyhook_shared.database.pages import Window
 from tallyhook_shared.ledger.statements import balances, list_entries
@@ -33,9 +39,8 @@ def one(visit: Visit) -> Response:
 def confirm_query(visit: Visit) -> Response:
     with visit.database.transaction() as connection:
         order_no = store.require(connection, visit.scope, visit.text("no")).order_no
-    preview = Preview("The platform is asked now, and its answer is booked by the usual rules.")
     form = {"page": "order", "verb": "query", "about": {"no": order_no}, "carried": {}}
-    return visit.show("confirm", subject=f"order {order_no}", preview=preview, **form)
+    return visit.show("confirm", subject=f"order {order_no}", preview=QUERY_PREVIEW, **form)
 
 
 def query(visit: Visit) -> Response:

@@ -8,14 +8,14 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import psycopg
 from psycopg import sql
 from psycopg.pq import TransactionStatus
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.statements import driver_connection, execute
 
 _REFUSAL = "a handler cannot commit or roll back"
 # Postgres runs the query of a held cursor at COMMIT. This one raises, so no COMMIT succeeds while it is open. Unlike
@@ -48,10 +48,6 @@ class _GuardedCursor(psycopg.Cursor[Any]):
         if is_over or (isinstance(text, str) and _ENDING.search(_QUOTED.sub(" ", text))):
             raise TransactionEnded
         return super().execute(query, *args, **options)
-
-
-def driver_connection(connection: Connection) -> psycopg.Connection[Any]:
-    return cast("psycopg.Connection[Any]", connection.connection.driver_connection)
 
 
 @contextmanager

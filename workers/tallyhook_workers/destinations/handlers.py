@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError, StatementError
 
 from tallyhook_shared.database import driver
+from tallyhook_shared.database.statements import driver_connection
 from tallyhook_shared.errors import Busy, Unavailable
 from tallyhook_shared.messages.deliveries import Attempt, Outgoing, read_outgoing, record_attempts
 from tallyhook_shared.messages.message import Message, parse_message
@@ -20,7 +21,7 @@ from tallyhook_shared.queue.channels import Channel
 from tallyhook_shared.queue.lanes import CALL_SECONDS
 from tallyhook_shared.queue.tasks import Task
 from tallyhook_shared.text import printable
-from tallyhook_workers.destinations.guard import Overdue, driver_connection, lent, time_limit
+from tallyhook_workers.destinations.guard import Overdue, lent, time_limit
 from tallyhook_workers.engine.work import ItemError, Result, Results
 
 _OUTAGES_EXCUSED = 3  # for one message in one process; after that, it may be the handler that breaks the connection

@@ -15,12 +15,13 @@ from jinja2 import Environment, StrictUndefined, Template, TemplateSyntaxError
 from tallyhook_shared.amounts import format_amount
 from tallyhook_shared.messages.message import Message, MessageType
 from tallyhook_shared.messages.storms import SUMMARY
+from tallyhook_shared.queue.lanes import LATE_AFTER_SECONDS
 from tallyhook_shared.text import printable
 
 log = structlog.get_logger()
 
 _DEFAULTS = Path(__file__).with_name("templates")
-_LATE_MINUTES = 5
+_LATE_MINUTES = LATE_AFTER_SECONDS // 60
 _TYPES = (*get_args(MessageType), SUMMARY)
 # No escaping here: Apprise is told that the result is text, and escapes it for the format of each service.
 # No `trim_blocks` either: after a subject that ends in a tag, it would pull the next line into the subject.

@@ -21,12 +21,15 @@ def book_notifications(settings: Settings, connection: Connection, tasks: list[T
     reports: list[tuple[Received, OrderName, Report]] = []
     for notification in inbox.notifications:
         if notification.event not in FUNDS_EVENTS:
-            inbox.park(notification, "unknown_event", f"The event {notification.event} is not known. It moved nothing.")
+            detail = f"The event {notification.event} is not known. It moved nothing."
+            inbox.park_with_case(notification, "unknown_event", detail)
             continue
         try:
             order_no, report = read_funds(parse_object(notification.body), notification.environment)
         except ValueError as error:
-            inbox.park(notification, "invalid_payload", f"The body cannot be used: {error}. It moved nothing.")
+            inbox.park_with_case(
+                notification, "invalid_payload", f"The body cannot be used: {error}. It moved nothing."
+            )
         else:
             reports.append((notification, OrderName(notification.agent_code, order_no), report))
 
@@ -56,4 +59,4 @@ def _wait_for_order(inbox: Inbox, notification: Received, task: Task) -> None:
         inbox.parked(notification, "waiting_for_order", Later(min(task.next_wait(), left)))
         return
     detail = f"No order {notification.order_no} was saved within 10 minutes of this callback. It moved nothing."
-    inbox.park(notification, "unknown_order", detail)
+    inbox.park_with_case(notification, "unknown_order", detail)

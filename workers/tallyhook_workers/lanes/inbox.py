@@ -25,8 +25,7 @@ class Inbox:
     def parked(self, notification: Received, note: str, later: Later | None = None) -> None:
         self._note(notification, "parked", note, later)
 
-    def park(self, notification: Received, kind: CaseKind, detail: str) -> None:
-        """Leave it to a person, with a case."""
+    def park_with_case(self, notification: Received, kind: CaseKind, detail: str) -> None:
         self.parked(notification, kind)
         names = notification.order_no, notification.key
         self._cases.append(

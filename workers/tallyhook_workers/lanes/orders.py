@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.orders import calls, store
 from tallyhook_shared.orders.books import Books
 from tallyhook_shared.orders.follow_up import first_query_delay
@@ -40,7 +41,7 @@ class OrderCall(NamedTuple):
 def prepare(connection: Connection, tasks: Sequence[Task]) -> dict[int, OrderCall]:
     orders = store.by_id(connection, [task.subject for task in tasks])
     originals = store.by_id(connection, {order.original_id for order in orders.values() if order.original_id})
-    histories, now = calls.histories(connection, orders), calls.now(connection)
+    histories, now = calls.histories(connection, orders), transaction_time(connection)
     planned: dict[int, tuple[Request, Order]] = {}
     for id, order in orders.items():
         original = originals.get(order.original_id or 0)
@@ -60,7 +61,7 @@ def prepare(connection: Connection, tasks: Sequence[Task]) -> dict[int, OrderCal
 def record(connection: Connection, settings: Settings, replies: Sequence[tuple[Task, OrderCall, Answer]]) -> Results:
     calls.record_answers(connection, {call.call_id: answer for _, call, answer in replies})
     books = Books(connection, settings, [call.order for _, call, _ in replies])
-    histories, now = calls.histories(connection, [task.subject for task, _, _ in replies]), calls.now(connection)
+    histories, now = calls.histories(connection, [task.subject for task, _, _ in replies]), transaction_time(connection)
     for task, call, answer in replies:
         _apply(books, call, answer, histories[task.subject])
     results = {}

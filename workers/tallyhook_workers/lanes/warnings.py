@@ -24,7 +24,9 @@ def announce_warnings(settings: Settings, connection: Connection, tasks: list[Ta
         try:
             warning = read_warning(parse_object(notification.body))
         except ValueError as error:
-            inbox.park(notification, "invalid_payload", f"The warning cannot be used: {error}. Nobody was reminded.")
+            inbox.park_with_case(
+                notification, "invalid_payload", f"The warning cannot be used: {error}. Nobody was reminded."
+            )
             continue
         announcements.append(_announcement(notification, warning, now))
         wanted = any("liquidation.warning" in each.types for each in settings.destinations(notification.scope).values())

@@ -246,7 +246,7 @@ CREATE TABLE tallyhook.cases (
     order_no         tallyhook.name,
     notification_key tallyhook.name,
     destination      tallyhook.name,
-    subject          bigint,          -- the id of the notification, refusal, order or message
+    subject          bigint,          -- the id of the notification, refusal, order, audit or message
     opened_at        timestamptz NOT NULL DEFAULT now(),
     closed_at        timestamptz,
     resolution       text,
