@@ -43,6 +43,7 @@ def compare_rates(rig, options):
     yield ratio("bookings/s", "Tallyhook, one user", "Tallyhook", 0.5, 0.9)
     ours = [each for name, rounds in results.items() if name.startswith("Tallyhook") for each in rounds]
     largest = max(*peaks.values(), *(each[process] for each in ours for process in ("ingress MB", "worker MB")))
+    yield Target("CPU % of the load generator", max(each["generator CPU %"] for each in of.values()), 80, at_most=True)
     yield Target("MB of the largest process", largest, 200, 100, at_most=True)
 
 

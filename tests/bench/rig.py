@@ -2,9 +2,11 @@
 
 import itertools
 import os
+import re
 import sys
 import time
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import psutil
 import psycopg
@@ -97,6 +99,7 @@ class Run(ExitStack):
 
 
 def megabytes(child):
-    """The largest resident set in the child's process tree. Shared pages count in full."""
+    """The highest resident set that a process of the child's tree has reached. Shared pages count in full."""
     parent = psutil.Process(child.pid)
-    return max(process.memory_info().rss for process in [parent, *parent.children(recursive=True)]) / 1e6
+    statuses = (Path(f"/proc/{each.pid}/status").read_text() for each in [parent, *parent.children(recursive=True)])
+    return max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) * 1024 / 1e6

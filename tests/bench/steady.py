@@ -46,7 +46,7 @@ def bytes_per_callback(rig, count):
 
 def memory_with_backlog(rig, history_url):
     """Queues every stored notification again. Returns the backlog, and each process's peak while it is worked on."""
-    with rig.run(history_url) as run:
+    with rig.run(history_url, {"backend": BACKEND}) as run:
         run.sql(
             """
             INSERT INTO tallyhook.tasks (subject, kind, lane, agent_code, environment)
@@ -56,7 +56,8 @@ def memory_with_backlog(rig, history_url):
             """
         )
         left = "SELECT count(*) FROM tallyhook.tasks WHERE kind = 'notification'"
-        backlog = run.one(left)
+        entries = "SELECT count(*) FROM tallyhook.entries"
+        backlog, entries_before = run.one(left), run.one(entries)
         processes = {
             "worker": run.start("tallyhook", "worker", "--queues", "funds,warnings", "--concurrency", "2"),
             "scheduler": run.start("tallyhook", "scheduler"),
@@ -65,10 +66,11 @@ def memory_with_backlog(rig, history_url):
         }
         requests = load.signed_requests(SECRET, Withdrawals(10**12, 5000).bodies())
         uvloop.run(load.send(processes["ingress"].port, requests))
-        peaks = dict.fromkeys(processes, 0)
         for _ in range(15):
             httpx.get(f"http://127.0.0.1:{processes['api'].port}/metrics", trust_env=False).raise_for_status()
-            peaks = {name: max(peaks[name], megabytes(child)) for name, child in processes.items()}
             time.sleep(1)
+        peaks = {name: megabytes(child) for name, child in processes.items()}
+        processes["worker"].kill()
         assert run.one(left) < backlog, "the worker did not work"
+        assert run.one(entries) == entries_before, "a notification was booked again"
         return backlog, peaks

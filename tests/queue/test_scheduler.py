@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -12,7 +13,7 @@ import redis as redis_client
 
 from tallyhook.local.processes import wait_until
 from tallyhook_shared.queue.lanes import BATCH, LANES
-from tallyhook_shared.queue.wakeups import Waker, Wakeups
+from tallyhook_shared.queue.wakeups import Waker, Wakeups, celery_app
 from tallyhook_workers import chores, liveness
 from tallyhook_workers.parties import MOST_WAKEUPS
 from tallyhook_workers.scheduler import wake_due_lanes
@@ -76,6 +77,14 @@ def test_a_burst_of_requests_becomes_one_wake_up(redis, broker):
 def test_publishing_to_a_stalled_redis_ends():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert Wakeups(f"redis://127.0.0.1:{silent.getsockname()[1]}/0").top_up("funds", 1) is None
+
+
+def test_the_certificate_of_a_redis_behind_tls_is_checked_unless_the_url_says_otherwise():
+    def requirement(url):
+        return celery_app(url).connection().ssl["ssl_cert_reqs"]
+
+    assert requirement("rediss://127.0.0.1/0") == ssl.CERT_REQUIRED
+    assert requirement("rediss://127.0.0.1/0?ssl_cert_reqs=none") == ssl.CERT_NONE
 
 
 def test_schedulers_share_each_chore(site, monkeypatch):

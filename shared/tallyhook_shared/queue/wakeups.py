@@ -25,6 +25,8 @@ def task_name(lane: str) -> str:
 
 
 def celery_app(broker_url: str) -> Celery:
+    if broker_url.startswith("rediss:") and "ssl_cert_reqs=" not in broker_url:  # kombu would accept any certificate
+        broker_url += f"{'&' if '?' in broker_url else '?'}ssl_cert_reqs=required"
     app = Celery("tallyhook", broker=broker_url, set_as_current=False, fixups=[])
     app.conf.update(broker_transport_options=_TRANSPORT_OPTIONS, task_publish_retry=False, task_ignore_result=True)
     return app

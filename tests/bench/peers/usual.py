@@ -22,7 +22,10 @@ TABLE = """
 settings = read_settings()
 database_url = settings.database_url.get_secret_value()
 app = Celery("usual", broker=settings.broker_url.get_secret_value())
-app.conf.update(task_ignore_result=True)  # early acknowledgement, the default, is also the fastest
+# Early acknowledgement, with no copy of a task kept in Redis, is the fastest. It can lose a task.
+app.conf.update(
+    task_ignore_result=True, worker_prefetch_multiplier=64, broker_transport_options={"ack_emulation": False}
+)
 pool = AsyncConnectionPool(database_url, min_size=8, kwargs={"autocommit": True}, open=False)
 
 
