@@ -49,7 +49,7 @@ async def work():
                 await connection.execute(CREDIT, *parameters)
 
     spare_the_collector()
-    await manager.run(batch_size=200, max_concurrent_tasks=400)
+    await manager.run(batch_size=500, max_concurrent_tasks=2000)
 
 
 if __name__ == "__main__":

@@ -66,4 +66,4 @@ if __name__ == "__main__":
         serve(int(sys.argv[-1]), store, lifespan)
     else:
         spare_the_collector()
-        app.worker_main(["worker", "--concurrency=1", "--without-gossip", "--without-mingle", "--loglevel=error"])
+        app.worker_main(["worker", "--pool=solo", "--without-gossip", "--without-mingle", "--loglevel=error"])
