@@ -112,7 +112,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Work in the {{ $labels.lane }} lane has waited an hour for a {{ $labels.reason }} party
-          description: Resume the destination, put it or the merchant back in the settings, or move its messages.
+          description: >-
+            Resume the destination, move its messages, or put it or the merchant back in the settings.
+            Never put back a merchant that another installation serves.
 
       - alert: TallyhookMessagesGivenUp
         expr: max(tallyhook_messages_failed) > 0

@@ -64,7 +64,8 @@ def check_queue(settings: Settings, database: Database) -> Iterator[Finding]:
             findings.append(problem(f"Work in the {lane} lane has been due for {waited:,.0f} s.", action))
         if orphans := load.blocked["removed"].items:
             detail = f"Items in the {lane} lane whose destination or merchant is not in the settings: {orphans:,}."
-            findings.append(advice(detail, "Put it back, or see `tallyhook destinations list`."))
+            action = "Put it back unless another installation serves it now, or see `tallyhook destinations list`."
+            findings.append(advice(detail, action))
     yield from findings or [ok("No lane is late.")]
 
 

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench import rates, reminders, steady
+from tests.bench import costs, rates, reminders, steady
 from tests.bench.history import fill
 from tests.bench.report import Target, draw_chart, medians, print_rounds, print_targets
 from tests.bench.rig import Rig
@@ -69,7 +69,19 @@ def measure_warnings(rig, options):
         yield Target(f"{name}: HIGH wait / NORMAL wait", ahead, 0.9, at_most=True)
 
 
-PARTS = {"rates": compare_rates, "latency": measure_latency, "warnings": measure_warnings}
+def measure_costs(rig, options):
+    few, many = int(3000 * options.scale), int(20_000 * options.scale)
+    steps = {
+        "Saving the order": lambda: costs.saving(rig, few),
+        "Accepting and booking, in a burst": lambda: costs.accepting_and_booking(rig, many),
+        "Accepting and booking, steadily": lambda: costs.accepting_and_booking(rig, few, steady.PER_SECOND),
+    }
+    rounds = [{name: measure() for name, measure in steps.items()} for _ in range(options.rounds)]
+    print_rounds("One withdrawal", {name: [each[name] for each in rounds] for name in steps})
+    return []
+
+
+PARTS = {"rates": compare_rates, "latency": measure_latency, "warnings": measure_warnings, "costs": measure_costs}
 
 
 def main():
@@ -83,7 +95,8 @@ def main():
         postgres = rig.admin.execute("SHOW server_version").fetchone()[0]
         print(f"{os.cpu_count()} cores, Python {platform.python_version()}, PostgreSQL {postgres}")
         targets = [target for part in options.only or PARTS for target in PARTS[part](rig, options)]
-    print_targets(targets)
+    if targets:
+        print_targets(targets)
     print(f"\nEvery run's rows and balances were right. It took {time.monotonic() - started:.0f} s.")
     return 0 if all(target.meets(target.must) for target in targets) else 1
 

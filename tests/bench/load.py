@@ -28,16 +28,17 @@ def p99_ms(seconds):
     return 1000 * sorted(seconds)[int(len(seconds) * 0.99)]
 
 
+def post(path, headers, body):
+    headers = {"Host": "127.0.0.1", "Content-Length": len(body), **headers}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"POST {path} HTTP/1.1\r\n{lines}\r\n".encode() + body
+
+
 def signed_requests(secret, bodies):
-    def request(body):
-        headers = {"Host": "127.0.0.1", "Content-Length": len(body), **callback_headers(secret, body)}
-        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        return f"POST /webhooks/shop HTTP/1.1\r\n{lines}\r\n".encode() + body
-
-    return [request(body) for body in bodies]
+    return [post("/webhooks/shop", callback_headers(secret, body), body) for body in bodies]
 
 
-async def send(port, requests, per_second=None):
+async def send(port, requests, per_second=None, status=202):
     """As fast as the answers come, or on a fixed schedule, where a request's time counts from when it was due."""
     loop = asyncio.get_running_loop()
     started, answered, statuses = [0.0] * len(requests), [0.0] * len(requests), Counter()
@@ -83,5 +84,5 @@ async def send(port, requests, per_second=None):
     share = (time.process_time() - cpu) / (time.time() - start)
     for connection in connections:
         connection.transport.close()
-    assert statuses == {b"202": len(requests)}, statuses
+    assert statuses == {b"%d" % status: len(requests)}, statuses
     return Sent(started, answered, share)

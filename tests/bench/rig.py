@@ -20,6 +20,7 @@ from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
 
 SECRET = "the-benchmark-secret"
+TOKEN = "t" * 32
 POSTGRES_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "track_commit_timestamp": "on"}
 
 
@@ -64,7 +65,7 @@ class Run(ExitStack):
         super().__init__()
         self.folder, self.database_url = folder, database_url
         self.sql = self.enter_context(psycopg.connect(database_url, autocommit=True)).execute
-        production = {"api_tokens": ["t" * 32], "destinations": dict(destinations)}
+        production = {"api_tokens": [TOKEN], "destinations": dict(destinations)}
         shop = {"agent_code": "SHOP01", "secrets": [SECRET], "platform_url": f"http://127.0.0.1:{free_port()}"}
         folder.mkdir()
         settings = StackFolder(folder)
