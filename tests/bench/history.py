@@ -128,6 +128,17 @@ _MESSAGES_AND_CASES = """
 
 
 def fill(database_url, notifications, orders):
+    """As a database that has run all along would hold it: counted, analysed and vacuumed."""
+    write(database_url, notifications, orders)
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.execute("ANALYZE")
+        _count_traffic(database_url)
+        connection.execute("VACUUM ANALYZE")
+        connection.execute("CHECKPOINT")  # or the writing of all this would fall into what is measured next
+
+
+def write(database_url, notifications, orders):
+    """The rows alone."""
     slots = max(notifications, orders, 1)
     with psycopg.connect(database_url, autocommit=True) as connection:
         connection.execute("SET synchronous_commit = off; SET work_mem = '128MB'; SET jit = off")
@@ -142,10 +153,6 @@ def fill(database_url, notifications, orders):
         }
         for script in (_PLAN, _RECEIVING, _MONEY, _MESSAGES_AND_CASES):
             connection.execute(script.format(**values))
-        connection.execute("ANALYZE")
-        _count_traffic(database_url)
-        connection.execute("VACUUM ANALYZE")
-        connection.execute("CHECKPOINT")  # or the writing of all this would fall into what is measured next
 
 
 def _count_traffic(database_url):

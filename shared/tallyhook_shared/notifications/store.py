@@ -68,6 +68,7 @@ _SELECT = """
            note, agent_code, environment, o.state AS outcome
     FROM tallyhook.notifications AS n LEFT JOIN tallyhook.outcomes AS o ON o.notification_id = n.id
 """
+_SELECT_LISTED = f"{_SELECT} WHERE n.id > 0"  # the condition of the list's own index
 # Found through the queue, which is small, and not by reading all history for rows without an outcome.
 _SELECT_PENDING = f"{_SELECT} WHERE o.state IS NULL AND n.id IN (SELECT subject FROM tallyhook.tasks)"
 
@@ -120,7 +121,7 @@ def requeue_unapplied(connection: Connection, agent_code: str, order_nos: Collec
 def list_notifications(
     connection: Connection, scope: Scope, window: Window, state: State | None = None, order_no: str | None = None
 ) -> Page[Notification]:
-    select, outcome = (_SELECT_PENDING, None) if state == "pending" else (_SELECT, state)
+    select, outcome = (_SELECT_PENDING, None) if state == "pending" else (_SELECT_LISTED, state)
     return read_page(connection, select, window, _notification, **scope._asdict(), outcome=outcome, order_no=order_no)
 
 

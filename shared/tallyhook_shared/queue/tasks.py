@@ -135,20 +135,22 @@ def finish(connection: Connection, outcomes: Mapping[int, Later | None]) -> None
     """Remove held tasks that are done (None) and put the others back, behind the rest if they have a strike."""
     if done := [subject for subject, later in outcomes.items() if later is None]:
         execute(connection, "DELETE FROM tallyhook.tasks WHERE subject = ANY (:done)", done=as_array(done))
-    if again := [{"subject": subject, **later._asdict()} for subject, later in outcomes.items() if later]:
+    if again := {subject: later for subject, later in outcomes.items() if later}:
+        # Not a join: when a burst finds the statistics saying that the queue is empty, one would read all of it.
         execute(
             connection,
             """
             UPDATE tallyhook.tasks AS t
-            SET due_at = CASE WHEN woken THEN least(due_at, now()) ELSE now() + l.delay * interval '1 second' END,
-                priority = coalesce(l.priority, CASE WHEN l.strikes > 0 THEN t.priority | :late ELSE t.priority END),
-                wait = coalesce(l.wait, l.delay), strikes = l.strikes,
-                lease = NULL, leased_until = NULL, woken = false
-            FROM json_to_recordset(:again) AS l (
-                subject bigint, delay float8, wait real, priority smallint, strikes smallint)
-            WHERE t.subject = l.subject
+            SET lease = NULL, leased_until = NULL, woken = false, (due_at, priority, wait, strikes) = (
+                SELECT CASE WHEN woken THEN least(due_at, now()) ELSE now() + l.delay * interval '1 second' END,
+                       coalesce(l.priority, CASE WHEN l.strikes > 0 THEN t.priority | :late ELSE t.priority END),
+                       coalesce(l.wait, l.delay), l.strikes
+                FROM jsonb_to_record(CAST(:again AS jsonb) -> CAST(subject AS text)) AS l (
+                    delay float8, wait real, priority smallint, strikes smallint))
+            WHERE subject = ANY (:subjects)
             """,
-            again=as_json(again),
+            again=as_json({str(subject): later._asdict() for subject, later in again.items()}),
+            subjects=as_array(again),
             late=LATE,
         )
 

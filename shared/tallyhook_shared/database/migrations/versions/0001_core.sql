@@ -23,7 +23,9 @@ CREATE TABLE tallyhook.notifications (
     UNIQUE (key, agent_code, environment)
 );
 CREATE INDEX ON tallyhook.notifications (order_no) WHERE order_no IS NOT NULL;
-CREATE INDEX ON tallyhook.notifications (agent_code, environment, id);
+-- For the list alone, which repeats the condition that every row meets. Without it, missing or stale statistics let
+-- a lookup by key or by order choose this index too, and then each one reads all of a merchant's notifications.
+CREATE INDEX ON tallyhook.notifications (agent_code, environment, id) WHERE id > 0;
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON tallyhook.notifications
     EXECUTE FUNCTION tallyhook.refuse_change();
 

@@ -1,0 +1,95 @@
+"""New work costs the same on top of a long history, whatever Postgres believes about the tables.
+
+It knows nothing after a first start, a restore from a dump or an upgrade, and the wrong thing when a burst follows a
+quiet time. This counts rows and not seconds, so a fast machine cannot hide a bad plan.
+"""
+
+import pytest
+
+from tallyhook.local.processes import wait_until
+from tests.bench import history
+from tests.harness.bodies import funds, warning
+
+HISTORY = 3000
+_BACKLOG = """
+    INSERT INTO tallyhook.tasks (subject, due_at, kind, lane, channel, agent_code, environment)
+    SELECT id, now() + interval '1 day', 'message', 'messages', 'SHOP01/production/backend', agent_code, environment
+    FROM tallyhook.messages WHERE order_no LIKE 'H-%'"""
+_OTHER_SESSIONS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+_ROWS_READ = """
+    SELECT relname, seq_tup_read FROM pg_stat_user_tables
+    UNION ALL SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes"""
+
+
+@pytest.fixture
+def site(site):
+    """Nothing analyses a table unasked, and Postgres takes none for so small that reading it whole is cheapest."""
+    for (table,) in site.sql("SELECT relname FROM pg_stat_user_tables"):
+        site.sql(f"ALTER TABLE tallyhook.{table} SET (autovacuum_enabled = false)")
+    site.sql(f"ALTER DATABASE {site.database_url.rpartition('/')[2]} SET seq_page_cost = 100")
+    return site
+
+
+def do_some_of_everything(site, name):
+    site.fund("100")
+    site.save(f"{name}-out")
+    site.save(f"{name}-dead")
+    site.save(f"{name}-in", "IN", submit=True)
+    site.save(f"{name}-funding", "PARTNER_TO_FUNDING", submit=True)
+    booked = funds(f"{name}-out")
+    site.deliver(booked, booked, funds(f"{name}-dead", "DEAD"), funds(f"{name}-early"), warning(ord(name)))
+    assert site.send(funds(f"{name}-out", amount="1")).json()["result"] == "CONFLICT"
+    site.save(f"{name}-early")
+    site.reverse(f"{name}-back", f"{name}-out")
+    site.deliver(funds(f"{name}-dead"))
+    assert [site.order(f"{name}-{each}")["status"] for each in ("out", "dead", "early")] == ["SUCCESS"] * 3
+
+
+def write_history(site):
+    history.write(site.database_url, HISTORY, HISTORY)
+    site.sql(_BACKLOG)
+
+
+def never_analysed(site):
+    write_history(site)
+
+
+def analysed_while_quiet(site):
+    do_some_of_everything(site, "a")
+    site.sql("DELETE FROM tallyhook.tasks")
+    site.sql("VACUUM ANALYZE")
+    do_some_of_everything(site, "b")  # the ingress keeps the plans that it makes now
+    write_history(site)
+
+
+def analysed_before_this_merchant_came(site):
+    write_history(site)
+    tables = ("notifications", "orders", "entries", "balances", "messages", "cases", "tasks")
+    rename = "".join(f"UPDATE tallyhook.{table} SET agent_code = '{{0}}';" for table in tables)
+    site.sql(f"SET session_replication_role = replica; {rename.format('OTHER')} ANALYZE; {rename.format('SHOP01')}")
+    site.sql("VACUUM")
+
+
+def rows_read(site):
+    """From each table and index. A session reports its counts when it ends."""
+    site.sql(f"SELECT pg_terminate_backend(pid) {_OTHER_SESSIONS}")
+    wait_until(lambda: not site.sql(f"SELECT 1 {_OTHER_SESSIONS}"), "the sessions to end")
+    return dict(site.sql(_ROWS_READ))
+
+
+@pytest.mark.parametrize("prepare", [never_analysed, analysed_while_quiet, analysed_before_this_merchant_came])
+def test_new_work_reads_neither_the_history_nor_the_backlog(site, prepare):
+    prepare(site)
+    site.sql("SELECT pg_stat_reset()")
+    do_some_of_everything(site, "c")
+    read = rows_read(site)
+    assert {name: rows for name, rows in read.items() if rows > HISTORY / 2} == {}
+    assert read["notifications_key_agent_code_environment_key"] > 0
+
+
+def test_the_list_of_a_quiet_environment_has_its_own_index(site):
+    site.deliver(warning(1, environment="SIMULATED"))
+    history.write(site.database_url, HISTORY, 1)
+    site.sql("ANALYZE")
+    assert len(site.get("/notifications", env="simulated")["items"]) == 1
+    assert rows_read(site)["notifications_agent_code_environment_id_idx"] == 1
