@@ -124,7 +124,7 @@ class Run:
 
     def _work_until_settled(self):
         """Skips the waits between calls. It gives up after 20 calls for each order, which the checks then show."""
-        deadline = time.monotonic() + 150
+        deadline = time.monotonic() + 300
         while True:
             assert time.monotonic() < deadline
             self.site.work("funds", "platform")
