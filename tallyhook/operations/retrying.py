@@ -13,7 +13,7 @@ from tallyhook_shared.cases.model import Case, CaseKind
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.messages import store as messages
-from tallyhook_shared.notifications.store import read_body
+from tallyhook_shared.notifications.store import BY_SCOPE, read_body
 from tallyhook_shared.platform.callbacks import WARNING_EVENTS
 from tallyhook_shared.queue import tasks
 from tallyhook_shared.queue.channels import platform_channel
@@ -36,7 +36,7 @@ _CASES = f"""
 """
 _NOTIFICATIONS = f"""
     FROM tallyhook.outcomes AS o JOIN tallyhook.notifications AS n ON n.id = o.notification_id
-    WHERE state <> 'processed' AND state = :state AND {_IN_SCOPE} AND {_HAS_BODY.format("n.id")}
+    WHERE state <> 'processed' AND state = :state AND {_IN_SCOPE} AND {BY_SCOPE} AND {_HAS_BODY.format("n.id")}
 """
 
 

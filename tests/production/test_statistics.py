@@ -1,4 +1,4 @@
-"""New work costs the same on top of a long history, whatever Postgres believes about the tables.
+"""New work does not read a large table whole, whatever Postgres believes about it.
 
 It knows nothing after a first start, a restore from a dump or an upgrade, and the wrong thing when a burst follows a
 quiet time. This counts rows and not seconds, so a fast machine cannot hide a bad plan.
@@ -7,6 +7,10 @@ quiet time. This counts rows and not seconds, so a fast machine cannot hide a ba
 import pytest
 
 from tallyhook.local.processes import wait_until
+from tallyhook.operations.retrying import count_retryable_notifications
+from tallyhook_shared.database.pages import Window
+from tallyhook_shared.notifications.store import list_notifications
+from tallyhook_shared.scope import Scope
 from tests.bench import history
 from tests.harness.bodies import funds, warning
 
@@ -23,7 +27,7 @@ _ROWS_READ = """
 
 @pytest.fixture
 def site(site):
-    """Nothing analyses a table unasked, and Postgres takes none for so small that reading it whole is cheapest."""
+    """With autovacuum off, and sequential scans so costly that small tables are planned like large ones."""
     for (table,) in site.sql("SELECT relname FROM pg_stat_user_tables"):
         site.sql(f"ALTER TABLE tallyhook.{table} SET (autovacuum_enabled = false)")
     site.sql(f"ALTER DATABASE {site.database_url.rpartition('/')[2]} SET seq_page_cost = 100")
@@ -84,12 +88,20 @@ def test_new_work_reads_neither_the_history_nor_the_backlog(site, prepare):
     do_some_of_everything(site, "c")
     read = rows_read(site)
     assert {name: rows for name, rows in read.items() if rows > HISTORY / 2} == {}
-    assert read["notifications_key_agent_code_environment_key"] > 0
+    assert read["notifications_key_agent_code_environment_key"] > 0, "the counts were not reported"
 
 
-def test_the_list_of_a_quiet_environment_has_its_own_index(site):
-    site.deliver(warning(1, environment="SIMULATED"))
+def test_looking_at_a_quiet_environment_does_not_read_the_busy_one(site):
     history.write(site.database_url, HISTORY, 1)
+    site.sql("""
+        UPDATE tallyhook.outcomes SET state = 'parked';
+        INSERT INTO tallyhook.tasks (subject, kind, lane, agent_code, environment)
+        SELECT id, 'notification', 'warnings', agent_code, environment FROM tallyhook.notifications""")
+    site.send(warning(1, environment="SIMULATED")).raise_for_status()
     site.sql("ANALYZE")
-    assert len(site.get("/notifications", env="simulated")["items"]) == 1
-    assert rows_read(site)["notifications_agent_code_environment_id_idx"] == 1
+    quiet = Scope("SHOP01", "simulated")
+    with site.database.transaction() as connection:
+        assert len(list_notifications(connection, quiet, Window()).items) == 1
+        assert len(list_notifications(connection, quiet, Window(), "pending").items) == 1
+        assert count_retryable_notifications(connection, quiet, "parked").items == 0
+    assert rows_read(site)["notifications_agent_code_environment_id_idx"] == 3  # its one row, for each of them

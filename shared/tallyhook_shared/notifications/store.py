@@ -68,9 +68,10 @@ _SELECT = """
            note, agent_code, environment, o.state AS outcome
     FROM tallyhook.notifications AS n LEFT JOIN tallyhook.outcomes AS o ON o.notification_id = n.id
 """
-_SELECT_LISTED = f"{_SELECT} WHERE n.id > 0"  # the condition of the list's own index
+BY_SCOPE = "n.id > 0"  # opens the index on merchant and environment, which a lookup of one row must not use
+_SELECT_LISTED = f"{_SELECT} WHERE {BY_SCOPE}"
 # Found through the queue, which is small, and not by reading all history for rows without an outcome.
-_SELECT_PENDING = f"{_SELECT} WHERE o.state IS NULL AND n.id IN (SELECT subject FROM tallyhook.tasks)"
+_SELECT_PENDING = f"{_SELECT_LISTED} AND o.state IS NULL AND n.id IN (SELECT subject FROM tallyhook.tasks)"
 
 
 def read_received(connection: Connection, ids: Collection[int]) -> list[Received]:

@@ -136,7 +136,7 @@ def finish(connection: Connection, outcomes: Mapping[int, Later | None]) -> None
     if done := [subject for subject, later in outcomes.items() if later is None]:
         execute(connection, "DELETE FROM tallyhook.tasks WHERE subject = ANY (:done)", done=as_array(done))
     if again := {subject: later for subject, later in outcomes.items() if later}:
-        # Not a join: when a burst finds the statistics saying that the queue is empty, one would read all of it.
+        # A join would read the whole queue when a burst finds the statistics saying that it is empty.
         execute(
             connection,
             """

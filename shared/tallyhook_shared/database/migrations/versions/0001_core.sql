@@ -23,8 +23,8 @@ CREATE TABLE tallyhook.notifications (
     UNIQUE (key, agent_code, environment)
 );
 CREATE INDEX ON tallyhook.notifications (order_no) WHERE order_no IS NOT NULL;
--- For the list alone, which repeats the condition that every row meets. Without it, missing or stale statistics let
--- a lookup by key or by order choose this index too, and then each one reads all of a merchant's notifications.
+-- Every row meets the condition, but only a query that repeats it can use this index. Otherwise missing or stale
+-- statistics would lead lookups by key or by order here, and each would read all of a merchant's notifications.
 CREATE INDEX ON tallyhook.notifications (agent_code, environment, id) WHERE id > 0;
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON tallyhook.notifications
     EXECUTE FUNCTION tallyhook.refuse_change();
