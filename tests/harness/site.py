@@ -12,7 +12,7 @@ from psycopg.rows import namedtuple_row
 
 from tallyhook.api.app import create_app as create_api
 from tallyhook.local.folder import StackFolder, merged
-from tallyhook.local.processes import Child, free_port, is_listening
+from tallyhook.local.processes import Child, free_port, is_listening, wait_until
 from tallyhook.simulator import Simulator, callback_headers
 from tallyhook_ingress.app import create_app as create_ingress
 from tallyhook_ingress.server import OPTIONS as INGRESS_OPTIONS
@@ -173,6 +173,12 @@ class Site(ExitStack):
         with psycopg.connect(self.database_url, autocommit=True, row_factory=namedtuple_row) as connection:
             cursor = connection.execute(statement, parameters or None)
             return cursor.fetchall() if cursor.description is not None else None
+
+    def publish_counts(self):
+        """Ends every other session: Postgres publishes one's counts then, and otherwise only after some seconds."""
+        others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        self.sql(f"SELECT pg_terminate_backend(pid) {others}")
+        wait_until(lambda: not self.sql(f"SELECT 1 {others}"), "the sessions to end")
 
     def pass_time(self, seconds):
         """Moves every stored time into the past, as if this long had gone by."""

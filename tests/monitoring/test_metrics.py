@@ -107,9 +107,7 @@ def test_throughput_is_counted_across_processes_and_no_request_adds_a_series(sit
     before = Scrape(site)
     queue_messages(site)
     site.work()
-    # Postgres publishes a connection's counts when it ends, and otherwise only after some seconds.
-    others = "datname = current_database() AND pid <> pg_backend_pid()"
-    site.sql(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
+    site.publish_counts()
 
     wait_until(lambda: Scrape(site)("queue_finished_total") == 9, "three callbacks, orders and messages to be counted")
 

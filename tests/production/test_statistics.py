@@ -6,7 +6,6 @@ quiet time. This counts rows and not seconds, so a fast machine cannot hide a ba
 
 import pytest
 
-from tallyhook.local.processes import wait_until
 from tallyhook.operations.retrying import count_retryable_notifications
 from tallyhook_shared.database.pages import Window
 from tallyhook_shared.notifications.store import list_notifications
@@ -19,7 +18,6 @@ _BACKLOG = """
     INSERT INTO tallyhook.tasks (subject, due_at, kind, lane, channel, agent_code, environment)
     SELECT id, now() + interval '1 day', 'message', 'messages', 'SHOP01/production/backend', agent_code, environment
     FROM tallyhook.messages WHERE order_no LIKE 'H-%'"""
-_OTHER_SESSIONS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 _ROWS_READ = """
     SELECT relname, seq_tup_read FROM pg_stat_user_tables
     UNION ALL SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes"""
@@ -75,9 +73,8 @@ def analysed_before_this_merchant_came(site):
 
 
 def rows_read(site):
-    """From each table and index. A session reports its counts when it ends."""
-    site.sql(f"SELECT pg_terminate_backend(pid) {_OTHER_SESSIONS}")
-    wait_until(lambda: not site.sql(f"SELECT 1 {_OTHER_SESSIONS}"), "the sessions to end")
+    """From each table and index."""
+    site.publish_counts()
     return dict(site.sql(_ROWS_READ))
 
 
