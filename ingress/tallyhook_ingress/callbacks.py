@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from contextlib import suppress
 
 from starlette.types import Receive, Scope, Send
@@ -48,7 +49,6 @@ class CallbackRoute:
         linger = result == "TOO_LARGE" and request.unread
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": text, "more_body": linger})
-        self._counters[result].inc()
         self._log(
             {
                 "result": result,
@@ -64,13 +64,15 @@ class CallbackRoute:
             await send({"type": "http.response.body"})
 
     def _log(self, line: dict[str, object]) -> None:
-        """Log a request with the others of its commit, once all have their answers."""
+        """Log and count a request with the others of its commit, once all have their answers."""
         if not self._unlogged:
             asyncio.get_running_loop().call_soon(self._write_log)
         self._unlogged.append(line)
 
     def _write_log(self) -> None:
         lines, self._unlogged = self._unlogged, []
+        for result, count in Counter(str(line["result"]) for line in lines).items():
+            self._counters[result].inc(count)
         log_each("callback", lines)
 
 

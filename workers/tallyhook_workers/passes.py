@@ -100,12 +100,15 @@ class Worker:
         One look at the queue serves a whole round, so the cost of picking does not grow with the number of targets.
         """
         lane = claims.lane
+        makes_calls = any(kind.lane == lane and not isinstance(kind.handler, InBatches) for kind in self._engine.kinds)
         blocked: set[str] = set()  # channels whose due tasks could not be claimed
         while True:
             handled = claims.handled.total()
             idle = self._work_off(claims) if claims.has_time else set()
             if worked_off := claims.handled.total() - handled:
                 blocked.clear()  # that may have queued messages for them
+            if worked_off >= BATCH and claims.has_time and not makes_calls:
+                continue  # the next claim shows as much as a look would
             backlog, ready = self._survey(lane, blocked | idle)
             if len(ready) > (1 if claims.has_time else 0):
                 self._wake(lane)  # more than this pass will do next

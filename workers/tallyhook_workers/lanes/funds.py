@@ -1,5 +1,6 @@
 """Matching funds notifications to their orders, and booking them."""
 
+from decimal import Decimal
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -8,6 +9,7 @@ from tallyhook_shared.cases.store import close_causes
 from tallyhook_shared.domain.cases import Difference
 from tallyhook_shared.domain.orders import UNDECIDED, Order, OrderName, Report, Status
 from tallyhook_shared.domain.rules import has_reached, raises_balance_by, with_reason
+from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.notifications.store import Received
 from tallyhook_shared.orders import store
 from tallyhook_shared.orders.books import Books
@@ -35,24 +37,25 @@ class _Callback(NamedTuple):
 def book_notifications(settings: Settings, connection: Connection, tasks: list[Task]) -> Results:
     inbox = Inbox(connection, settings, tasks)
     callbacks = _read(inbox, {task.subject: task for task in tasks})
-    _queue_queries(connection, settings, callbacks)
+    limits = _confirmation_limits(settings)
+    _queue_queries(connection, limits, callbacks)
     books = Books(connection, settings, {each.order for each in callbacks})
     outdated: list[str] = []
     for callback in callbacks:
-        notification, report = callback.notification, callback.report
-        if (order := books.get(callback.order)) is None:
+        _, notification, name, report = callback
+        if (order := books.get(name)) is None:
             _wait_for_order(inbox, callback)
             continue
         if notification.was_seen:
             outdated += _outdated_causes(order, report)
-        if order.is_funding or _needs_confirming(books, settings, order, report):
+        if order.is_funding or (limits and _needs_confirming(books, limits.get(order.scope), order, report)):
             _wait_for_query(inbox, books, order, callback)
             continue
-        finding = books.report(order.name, report, "A callback", key=notification.key).finding
+        finding = books.report(name, report, "A callback", key=notification.key).finding
         if finding in ("mismatch", "contradiction"):
             inbox.parked(notification, finding)
         else:
-            inbox.processed(notification, "booked" if books[order.name].version > order.version else "unchanged")
+            inbox.processed(notification, "booked" if books[name].version > order.version else "unchanged")
     books.write()
     close_causes(connection, outdated, "a query has decided the order since")
     return inbox.write()
@@ -76,22 +79,25 @@ def _read(inbox: Inbox, tasks: dict[int, Task]) -> list[_Callback]:
     return callbacks
 
 
-def _queue_queries(connection: Connection, settings: Settings, callbacks: list[_Callback]) -> None:
+def _confirmation_limits(settings: Settings) -> dict[Scope, Decimal]:
+    limits = ((scope, table.limits.confirm_above) for scope, table in settings.scopes.items())
+    return {scope: limit for scope, limit in limits if limit is not None}
+
+
+def _queue_queries(connection: Connection, limits: dict[Scope, Decimal], callbacks: list[_Callback]) -> None:
     """Queue a query for each order that its callback may not be allowed to settle. Tasks are locked before orders."""
-    limits = [limit for scope in settings.scopes if (limit := settings.limits(scope).confirm_above) is not None]
-    orders = store.funding_or_above(connection, {each.order for each in callbacks}, min(limits, default=None))
+    orders = store.funding_or_above(connection, {each.order for each in callbacks}, min(limits.values(), default=None))
     queried = {
         order.id: order
         for _, notification, name, report in callbacks
         if (order := orders.get(name))
-        and (order.is_funding or settings.limits(order.scope).confirm_above is not None)
+        and (order.is_funding or order.scope in limits)
         and (not has_reached(order, report.status) or (order.is_funding and not notification.was_seen))
     }
     call_now(connection, queried.values())
 
 
-def _needs_confirming(books: Books, settings: Settings, order: Order, report: Report) -> bool:
-    limit = settings.limits(order.scope).confirm_above
+def _needs_confirming(books: Books, limit: Decimal | None, order: Order, report: Report) -> bool:
     if limit is None or (order.amount is not None and not order.transfer_all and order.amount <= limit):
         return False  # no report moves more than the order's own amount
     return raises_balance_by(order, report, books.partner(order)) > limit
