@@ -46,8 +46,8 @@ class Inbox:
             log.error("callback not stored", key=batch[0].key, error=driver.describe(error))
         else:
             metrics.COMMIT_SECONDS.observe(time.perf_counter() - started)
-            for lane, result in {(arrival.lane, result) for arrival, result in zip(batch, results, strict=True)}:
+            for arrival, result in zip(batch, results, strict=True):
                 if result != "DUPLICATE":  # a refusal is filed by the funds lane
-                    self._wake(lane if lane and result == "RECEIVED" else "funds")
+                    self._wake(arrival.lane if arrival.lane and result == "RECEIVED" else "funds")
             return results
         return ["FAILED"] * len(batch)

@@ -118,8 +118,7 @@ def lock_families(connection: Connection, names: Collection[OrderName]) -> list[
         names=as_json([tuple(name) for name in names]),
     )
     originals = rows_as(Order, rows)
-    found = {(order.agent_code, order.order_no) for order in originals}
-    if found.issuperset(names) and not any(order.reversal_open for order in originals):
+    if {order.name for order in originals} >= set(names) and not any(order.reversal_open for order in originals):
         return originals
     # A statement of its own, so that it sees a reversal which was saved while this one waited for the lock.
     reversals = execute(connection, f"{SELECT} WHERE original_id = ANY (:ids)", ids=[order.id for order in originals])
