@@ -58,6 +58,13 @@ groups:
           summary: No API can read Postgres
           description: Nothing is stored or booked until it is back. `tallyhook doctor` names the error.
 
+      - alert: TallyhookRecovering
+        expr: max(tallyhook_recovering{mode="recovery"}) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Tallyhook is in recovery, because its database may be a copy or an earlier state
+          description: No order is sent, and new money and messages wait. `tallyhook recovery status` says what to do.
+
       - alert: TallyhookSchedulerDown
         expr: min(tallyhook_scheduler_heartbeat_age_seconds) > 60
         for: 1m
@@ -177,11 +184,11 @@ groups:
           max by (agent_code, kind) (
             tallyhook_cases_oldest_open_seconds{
               environment="production", exported_environment="",
-              kind!="sending_paused",
+              kind!~"sending_paused|recovery",
               kind!~"conflict|contradiction|mismatch|unrequested_reversal|audit_difference|platform_refused|task_failed"
             } or tallyhook_cases_oldest_open_seconds{
               exported_environment="production",
-              kind!="sending_paused",
+              kind!~"sending_paused|recovery",
               kind!~"conflict|contradiction|mismatch|unrequested_reversal|audit_difference|platform_refused|task_failed"
             }
           ) > 1800

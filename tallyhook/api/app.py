@@ -27,11 +27,13 @@ from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Refused, Unavailable
 from tallyhook_shared.garbage import tune_gc
 from tallyhook_shared.queue.wakeups import Waker
+from tallyhook_shared.recovery.bound_settings import guard
 from tallyhook_shared.settings.model import Settings
 
 
 def create_app(settings: Settings, database: Database) -> Starlette:
-    gateways = {code: PlatformGateway(merchant, database) for code, merchant in settings.by_agent_code.items()}
+    guard(database, settings)
+    gateways = {scope: PlatformGateway(settings, scope, database) for scope in settings.scopes}
     waiters = Waiters(database, lambda: app.state.is_draining())
     services = Services(settings, database, gateways, Saver(settings, database), waiters)
 

@@ -12,7 +12,7 @@ from pydantic_core.core_schema import DictSchema
 from tallyhook.api import responses, webhooks
 from tallyhook.api.operations import OPERATIONS
 from tallyhook.api.parsing import needs_body
-from tallyhook.api.routing import Operation
+from tallyhook.api.routing import REPLAY_HEADER, Operation
 from tallyhook_shared.domain.scope import ENVIRONMENTS
 
 Json = dict[str, Any]
@@ -24,7 +24,7 @@ _ERRORS = {
     409: "Already saved with other fields, or past the point where this can be done.",
     413: "The body is over 64 KiB.",
     422: "The request is invalid or cannot be carried out. Nothing changed.",
-    503: "The database is away. A change may have been saved: repeat the same request.",
+    503: "The database is away, or in recovery. A change may have been saved: repeat the same request.",
 }
 _PLATFORM_ERRORS = {
     429: "A rate limit is reached. Wait for `Retry-After`.",
@@ -138,6 +138,11 @@ def _parameters(operation: Operation) -> list[Json]:
         # A query has no null: an optional parameter is one that is left out.
         parameter = {"name": name, "in": "query", "schema": schema["anyOf"][0] if "anyOf" in schema else schema}
         parameters.append(parameter | ({"description": schema["description"]} if "description" in schema else {}))
+    if operation.moves_money:
+        meaning = "Marks the request as a replay, during recovery. It needs the scope `replay`."
+        parameters.append(
+            {"name": REPLAY_HEADER, "in": "header", "description": meaning, "schema": {"type": "boolean"}}
+        )
     return parameters
 
 

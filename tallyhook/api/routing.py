@@ -31,6 +31,8 @@ from tallyhook_shared.settings.access import Token, TokenScope
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
 
+REPLAY_HEADER = "Tallyhook-Replay"
+
 T = TypeVar("T")
 Query = TypeVar("Query", bound=BaseModel, covariant=True)
 Body = TypeVar("Body", bound=BaseModel | None, covariant=True)
@@ -48,7 +50,7 @@ class Services(NamedTuple):
 
     settings: Settings
     database: Database
-    gateways: Mapping[str, PlatformGateway]  # by agent code
+    gateways: Mapping[Scope, PlatformGateway]
     saver: Saver
     waiters: Waiters
 
@@ -62,6 +64,7 @@ class Call(Generic[Query, Body]):
     token: Token
     query: Query
     body: Body
+    is_replay: bool
 
     @property
     def settings(self) -> Settings:
@@ -69,7 +72,7 @@ class Call(Generic[Query, Body]):
 
     @property
     def platform(self) -> PlatformGateway:
-        return self.services.gateways[self.scope.agent_code]
+        return self.services.gateways[self.scope]
 
     @property
     def scope(self) -> Scope:
@@ -116,6 +119,10 @@ class Operation(NamedTuple):
     def is_write(self) -> bool:
         return "read" not in self.scopes
 
+    @property
+    def moves_money(self) -> bool:
+        return self.is_write and self.scopes[0] in ("orders", "adjustments")
+
 
 class Operations(list[Operation]):
     def add(
@@ -146,12 +153,13 @@ def route(operation: Operation, services: Services) -> Route:
     async def endpoint(request: Request) -> Response:
         token = _authenticate(request, services.settings)
         body: BaseModel | None = None
-        status, code = 500, None
+        status, code, is_replay = 500, None, False
         try:
             _authorize(request, token, operation)
+            is_replay = _is_replay(request, token)
             query = parse_query(operation.query, request)
             body = await parse_body(operation.body, request) if operation.body else None
-            response = await operation.handler(Call(request, services, token, query, body))
+            response = await operation.handler(Call(request, services, token, query, body, is_replay))
             status = response.status_code
             return response
         except Refused as error:
@@ -162,7 +170,7 @@ def route(operation: Operation, services: Services) -> Route:
             raise
         finally:
             if operation.is_write:
-                _log_write(request, token, body, status, code)
+                _log_write(request, token, body, status, code, is_replay)
 
     return Route(f"/v1/{{env}}{operation.path}", endpoint, methods=[operation.method])
 
@@ -200,7 +208,18 @@ def _authorize(request: Request, token: Token, operation: Operation) -> None:
         raise Refused("WRONG_ENVIRONMENT", "the platform has this only for production")
 
 
-def _log_write(request: Request, token: Token, body: BaseModel | None, status: int, code: str | None) -> None:
+def _is_replay(request: Request, token: Token) -> bool:
+    marks = {value.strip().lower() for value in request.headers.getlist(REPLAY_HEADER)}
+    if marks not in (set(), {"true"}, {"false"}):
+        raise Refused("INVALID_REQUEST", f"{REPLAY_HEADER}: must be true or false")
+    if "true" in marks and "replay" not in token.scopes:
+        raise Refused("FORBIDDEN", f"the token {token.name} lacks the scope replay")
+    return "true" in marks
+
+
+def _log_write(
+    request: Request, token: Token, body: BaseModel | None, status: int, code: str | None, is_replay: bool
+) -> None:
     """Log who asked for what. Of the body only its names are taken, and of the answer nothing: it may be a login."""
     fields = vars(body) if body else {}  # asking a model for a field that it lacks is slow
     names = {name: fields.get(name) for name in ("order_no", "reference", "user_id")}
@@ -210,6 +229,6 @@ def _log_write(request: Request, token: Token, body: BaseModel | None, status: i
         "method": request.method,
         "path": printable(request.scope["path"]),
         "status": status,
-        **{name: value for name, value in {**names, "error": code}.items() if value},
+        **{name: value for name, value in {**names, "replay": is_replay, "error": code}.items() if value},
     }
     log_each("api write", [line])

@@ -40,6 +40,8 @@ def audit(
     from tallyhook_shared.audits.summary import FUNDING_NOTE, summarise
     from tallyhook_shared.database.transactions import transaction_time
     from tallyhook_shared.logs import configure_logs
+    from tallyhook_shared.recovery import gate
+    from tallyhook_shared.recovery.bound_settings import guard
     from tallyhook_workers.auditing import drive
 
     if since and days:
@@ -48,7 +50,8 @@ def audit(
     scope = pick_scope(settings, merchant, environment)
     configure_logs("error")
     with open_database(settings) as database, progress() as bar:
-        with database.transaction() as connection:
+        with guard(database, settings).transaction() as connection:
+            gate.check(connection, settings)  # so that an audit of a restored database begins in its recovery
             until = until or transaction_time(connection)
             since = since or until - timedelta(days=days or 2)
             if since >= until:
@@ -85,9 +88,12 @@ def _print(report: dict[str, Any]) -> None:
     window = f"from {report['since']} to {report['until']}, and reversed or unconfirmed ones of any age"
     say(f"Compared {report['compared']:,} {report['environment']} orders {window}.")
     if report["differences"]:
-        say(f"Differences: {report['differences']:,}.{'' if report['dry_run'] else ' See `tallyhook cases list`.'}")
+        cases = "" if report["dry_run"] else " See `tallyhook cases list`, with `--state all` for dismissed ones."
+        say(f"Differences: {report['differences']:,}.{cases}")
     elif report["dry_run"] and (missed := report["counts"].get("updated")):
         say(f"Results that an audit would book: {missed:,}. No other differences.")
+    elif dismissed := report["counts"].get("dismissed"):
+        say(f"Dismissed differences, which are older than the window or not about money: {dismissed:,}. No others.")
     elif not report["error"]:
         say("No differences.")
     if report["dry_run"]:

@@ -53,6 +53,7 @@ def try_(
     from tallyhook_shared.cases.actions import record_action
     from tallyhook_shared.messages.contacts import read_contacts
     from tallyhook_shared.messages.destinations import find_destination
+    from tallyhook_shared.recovery import gate
     from tallyhook_workers.destinations.trial import is_confirmed, send_trial
 
     settings = load_settings()
@@ -63,6 +64,8 @@ def try_(
     values = dict(each.split("=", 1) for each in contact or ())
     with open_database(settings) as database:
         with database.transaction() as connection:
+            if recovery := gate.read(connection, settings):
+                raise Refused("RECOVERING", f"no test message was sent. {recovery.summary}")
             if user is not None:
                 if (saved := read_contacts(connection, scope, [user]).get(user)) is None:
                     raise Refused("NO_CONTACT", f"the user {user} has no contact")

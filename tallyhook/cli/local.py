@@ -23,10 +23,13 @@ Command = Annotated[
     list[str] | None,
     typer.Argument(metavar="[-- COMMAND...]", help="Run this against the stack, then stop.", show_default=False),
 ]
+AcceptSettings = Annotated[
+    bool, typer.Option("--accept-settings", help="Go on with another wallet, platform host or agent code's spelling.")
+]
 _NOT_FOUND = 127  # as in a shell
 
 
-def up(command: Command = None, folder: Folder = Path(".tallyhook")) -> None:
+def up(command: Command = None, folder: Folder = Path(".tallyhook"), accept_settings: AcceptSettings = False) -> None:
     """Run everything on this machine, with a Postgres and a Redis of its own, until Ctrl-C or the command's end.
 
     It serves the merchants of TALLYHOOK_CONFIG or, without that, a sample merchant on the simulator.
@@ -35,16 +38,16 @@ def up(command: Command = None, folder: Folder = Path(".tallyhook")) -> None:
     It gets TALLYHOOK_CONFIG, TALLYHOOK_API_URL, TALLYHOOK_API_TOKEN and TALLYHOOK_SIMULATOR_URL.
     """
     if command:
-        raise typer.Exit(_run(command, folder))
+        raise typer.Exit(_run(command, folder, accept_settings))
     if sys.argv[-1] == "--":  # a script whose command came out empty would otherwise wait for ever
         raise typer.BadParameter("a command must follow `--`")
-    _serve(folder)
+    _serve(folder, accept_settings)
 
 
-def _serve(folder: Path) -> None:
+def _serve(folder: Path, accept_settings: bool) -> None:
     from tallyhook.local.welcome import welcome  # here, so that no other command pays for it at start
 
-    with suppress(KeyboardInterrupt), foreground(), _stack(folder) as stack:
+    with suppress(KeyboardInterrupt), foreground(), _stack(folder, accept_settings=accept_settings) as stack:
         typer.echo(welcome(stack))
         try:
             stack.supervise(_tell)
@@ -52,15 +55,15 @@ def _serve(folder: Path) -> None:
             _tell("\nStopping. The data is kept.")
 
 
-def _run(command: list[str], folder: Path) -> int:
+def _run(command: list[str], folder: Path, accept_settings: bool) -> int:
     from tallyhook.local.command import run_command
     from tallyhook.local.stack import PROCESSES
 
     if not shutil.which(command[0]):
         _tell(f"tallyhook: {printable(command[0], 200)} is not found, or is not executable")
         return _NOT_FOUND
-    token = secrets.token_hex(24)
-    with foreground(), _stack(folder, token=token, processes=set(PROCESSES) - {"flower"}) as stack:
+    token, processes = secrets.token_hex(24), set(PROCESSES) - {"flower"}
+    with foreground(), _stack(folder, token=token, processes=processes, accept_settings=accept_settings) as stack:
         return run_command(stack, command, token, _tell)
 
 

@@ -22,7 +22,7 @@ from tallyhook.cli import (
     orders,
     passwords,
     prune,
-    restore,
+    recovery,
     retire,
     sending,
     services,
@@ -64,11 +64,13 @@ for service in (services.migrate, services.ingress, services.api, services.worke
     app.command(rich_help_panel="Run it")(service)
 app.command(rich_help_panel="Run it")(services.alive)
 
-for module in (status, doctor, prune, restore, retire, passwords):
+for module in (status, doctor, prune, retire, passwords):
     for command in module.app.registered_commands:  # `add_typer` gives a panel only to a group with a name
         command.rich_help_panel = "Operate it"
         app.registered_commands.append(command)
-app.command(rich_help_panel="Operate it")(services.run_due)
+for each in (services.run_due, recovery.after_restore, recovery.accept_settings):
+    app.command(rich_help_panel="Operate it")(each)
+app.add_typer(recovery.app, name="recovery", no_args_is_help=True, rich_help_panel="Operate it")
 
 orders.app.add_typer(order_actions.app)
 orders.app.add_typer(imports.app)

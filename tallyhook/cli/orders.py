@@ -90,7 +90,10 @@ def show(
     view = {"order_no": order_no, "environment": context.scope.environment, "saved": timeline.order is not None}
     if order := timeline.order:
         view |= order_view(order, timeline.original)
-        view |= {"confirmation": order.confirmation, "unconfirmed_since": plain(order.unconfirmed_since)}
+        view |= {
+            "confirmation": order.confirmation,
+            "unconfirmed_since": plain(order.confirmation and order.unconfirmed_since),
+        }
         view |= {"settled": order.settled, "saved_by": order.saved_by}
     view["next_call_at"] = plain(timeline.next_call_at)
     if as_json:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tallyhook.cli.context import JsonOption, check_address, load_settings, open_database
-from tallyhook_shared.errors import Refused
+from tallyhook_shared.errors import Refused, Unavailable
 from tallyhook_shared.queue.lanes import LANES, Lane
 from tallyhook_shared.settings.model import Settings
 
@@ -50,6 +50,7 @@ def api(host: Host = "127.0.0.1", port: Port = 8001) -> None:
 
     settings = _start()
     check_address(host, port)
+    _require_bound_settings(settings)
     serve(settings, host, port)
 
 
@@ -60,8 +61,9 @@ def worker(
     """Run a Celery worker."""
     from tallyhook_workers.celery_app import run_worker
 
-    lanes = _lanes(queues)
-    run_worker(_start(), lanes, concurrency or (3 if len(lanes) == 1 else 6))
+    lanes, settings = _lanes(queues), _start()
+    _require_bound_settings(settings)
+    run_worker(settings, lanes, concurrency or (3 if len(lanes) == 1 else 6))
 
 
 def scheduler() -> None:
@@ -118,6 +120,19 @@ def _start() -> Settings:
     connection_options(settings.database_url.get_secret_value())  # a mistake in it is named here, not in each child
     configure_logs(settings.log_level)
     return settings
+
+
+def _require_bound_settings(settings: Settings) -> None:
+    """Refuse to start under other settings than the data's. If Postgres is away, the first transaction checks."""
+    from tallyhook_shared.recovery.bound_settings import SettingsChanged, guard
+
+    try:
+        with open_database(settings) as database:
+            guard(database, settings).check()
+    except SettingsChanged:
+        raise
+    except Unavailable:
+        pass
 
 
 def _drop_server_variables() -> None:

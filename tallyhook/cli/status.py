@@ -28,7 +28,7 @@ def status(merchant: OneMerchant = None, environment: OneEnvironment = None, as_
     settings = load_settings()
     scopes = _scopes(settings, merchant, environment)
     with open_database(settings) as database, database.transaction() as connection:
-        found = {scope: overview(connection, scope) for scope in scopes}
+        found = {scope: overview(connection, settings, scope) for scope in scopes}
     if as_json:
         print_json({"items": [{"merchant": scopes[scope], **plain(scope), **plain(found[scope])} for scope in scopes]})
         return
@@ -79,9 +79,11 @@ def _print_overview(title: str, found: "Overview") -> None:
         f"{sum(hour.received for hour in hours)} received, {sum(hour.duplicate for hour in hours)} duplicate, "
         f"{sum(sum(hour.refused.values()) for hour in hours)} refused"
     )
+    pause = found.sending_paused and describe_pause(found.sending_paused)
     print_fields(
         {
-            "sending": describe_pause(found.sending_paused) if found.sending_paused else "on",
+            **({"recovery": found.recovery} if found.recovery else {}),
+            "sending": pause or ("stopped by recovery" if found.recovery else "on"),
             "open cases": counted(found.open_cases),
             "unconfirmed results": counted(
                 {"unconfirmed": found.unconfirmed_orders, "disputed": found.disputed_orders}

@@ -16,6 +16,7 @@ from tallyhook.operations.proposals import count_waiting
 from tallyhook_shared.orders.sending import read_pauses
 from tallyhook_shared.queue import backlog, channels, upkeep
 from tallyhook_shared.queue.lanes import LANES, Lane
+from tallyhook_shared.recovery import gate
 from tallyhook_workers.targets import Target, targets
 
 # The list in which each lane's work waits.
@@ -42,9 +43,11 @@ def find_concerns(connection: Connection, request: ConsoleRequest) -> list[Conce
     own = {name: target for name, target in targets(request.settings).items() if target.scope in scopes}
     states = channels.read_all(connection)
     heartbeat_age = upkeep.chore_ages(connection).get(upkeep.HEARTBEAT)
+    recovery = gate.read(connection, request.settings)
     found = [
+        *([Concern(judgements.judge_recovery(recovery), request.place.url("cases"))] if recovery else []),
         Concern(judgements.judge_scheduler(heartbeat_age), request.place.url() + "#backlog"),
-        *_late_lanes(connection, places, own, states),
+        *_late_lanes(connection, places, own, states, recovering=bool(recovery)),
         *_failing_targets(connection, places, own, states),
         *_waiting_for_people(connection, places),
     ]
@@ -53,10 +56,16 @@ def find_concerns(connection: Connection, request: ConsoleRequest) -> list[Conce
 
 
 def _late_lanes(
-    connection: Connection, places: list[Place], own: Mapping[str, Target], states: Mapping[str, channels.Channel]
+    connection: Connection,
+    places: list[Place],
+    own: Mapping[str, Target],
+    states: Mapping[str, channels.Channel],
+    *,
+    recovering: bool,
 ) -> Iterator[Concern]:
     """Judge each lane. Merchants share it, so a wait counts only as far as work of these places has waited too."""
-    waits = {lane: lane_load(connection, lane, own, states).startable.oldest_seconds for lane in LANES}
+    loads = {lane: lane_load(connection, lane, own, states, recovering=recovering) for lane in LANES}
+    waits = {lane: load.startable.oldest_seconds for lane, load in loads.items()}
     if not (late := [lane for lane in LANES if judgements.judge_lane(lane, waits[lane]).level != "ok"]):
         return
     backlogs = [(place, each) for place in places for each in backlog.backlog_by_lane(connection, place.scope)]
@@ -87,6 +96,8 @@ def _waiting_for_people(connection: Connection, places: list[Place]) -> Iterator
         if pause := pauses.get(place.scope):
             yield Concern(judgements.judge_pause(place.label, pause), place.url("sending"), place)
         for kind, count in count_open_cases(connection, place.scope).items():
+            if kind == "recovery":  # which has its own line, whether or not its case is dismissed
+                continue
             level = problem if kind in URGENT and place.scope.environment == "production" else advice
             finding = level(f"Open {kind} cases: {count:,}", KINDS[kind].advice)
             yield Concern(finding, place.url("cases", kind=kind), place)

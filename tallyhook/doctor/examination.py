@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
-from tallyhook.doctor import access, broker, configuration, platform, postgres, processes, sending, snapshots
+from tallyhook.doctor import access, broker, configuration, platform, postgres, processes, recovery, sending, snapshots
 from tallyhook.doctor.findings import Finding, problem
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Unavailable
@@ -20,6 +20,7 @@ def checks(settings: Settings, database: Database) -> dict[str, Check]:
     found: dict[str, Check] = {
         "settings": partial(configuration.check_settings, settings),
         "database": partial(postgres.check_schema, database),
+        "recovery": partial(recovery.check_recovery, settings, database),
         "access": partial(access.check_access, database),
         "durability": partial(postgres.check_durability, database),
         "clock": partial(postgres.check_clock, database),

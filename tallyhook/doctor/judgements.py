@@ -6,6 +6,7 @@ The times at which something is a problem are those of the alerts, without the m
 from datetime import timedelta
 
 from tallyhook.doctor.findings import Finding, advice, ok, problem
+from tallyhook_shared.domain.recovery import NEXT_STEP, Recovery
 from tallyhook_shared.orders.sending import Pause
 from tallyhook_shared.queue.channels import Channel
 from tallyhook_shared.queue.lanes import Lane
@@ -46,6 +47,10 @@ def judge_platform(label: str, channel: Channel | None, has_work: bool) -> Findi
         "Do not settle orders because they timed out."
     )
     return _judge_calls(f"The platform for {label}", channel, has_work, action)
+
+
+def judge_recovery(recovery: Recovery) -> Finding:
+    return problem(recovery.summary, NEXT_STEP)
 
 
 def judge_pause(label: str, pause: Pause) -> Finding:

@@ -10,6 +10,7 @@ from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.queue import channels, upkeep
 from tallyhook_shared.queue.lanes import LANES
 from tallyhook_shared.queue.wakeups import celery_app
+from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.targets import targets
 
@@ -39,8 +40,8 @@ def check_scheduler(database: Database) -> Iterator[Finding]:
 def check_queue(settings: Settings, database: Database) -> Iterator[Finding]:
     """Check that no lane is late. A worker that answers can still have stopped consuming."""
     with database.transaction() as connection:
-        states = channels.read_all(connection)
-        loads = {lane: lane_load(connection, lane, targets(settings), states) for lane in LANES}
+        states, recovering = channels.read_all(connection), bool(gate.read(connection, settings))
+        loads = {lane: lane_load(connection, lane, targets(settings), states, recovering=recovering) for lane in LANES}
     findings = []
     for lane, load in loads.items():
         if (finding := judge_lane(lane, load.startable.oldest_seconds)).level != "ok":

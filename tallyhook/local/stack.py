@@ -20,9 +20,10 @@ from tallyhook.local.folder import StackFolder, merged
 from tallyhook.local.postgres import Postgres
 from tallyhook.local.processes import HOST, Child, is_listening
 from tallyhook.local.redis import Redis
+from tallyhook.local.resuming import resume_work
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.access import TokenScope
-from tallyhook_shared.settings.model import Settings
+from tallyhook_shared.settings.model import Merchant, Settings
 from tallyhook_shared.settings.sources import read_settings
 
 CONCURRENCY = {"funds": 1, "warnings": 3, "platform": 2, "messages": 3}  # of each lane's worker
@@ -42,6 +43,7 @@ class Stack:
     `environ` is what the processes inherit; by default, this process's variables less the TALLYHOOK_ ones, so that
     a shell set up for production cannot leak into a demo. `token` is accepted by the API with every scope, for the
     production environment of the merchant on the simulator; without such a merchant the stack refuses to start.
+    `accept_settings` does what the command of that name does, which cannot run while the stack's Postgres is stopped.
 
     Once started, it has `postgres`, `redis`, `children` by name, and the `settings` that the processes see.
     """
@@ -60,6 +62,7 @@ class Stack:
         ports: Mapping[str, int] | None = None,
         environ: Mapping[str, str] | None = None,
         token: str | None = None,
+        accept_settings: bool = False,
     ) -> None:
         if unknown := set(processes) - set(PROCESSES):
             raise ValueError(f"No such process: {', '.join(sorted(unknown))}")
@@ -74,6 +77,7 @@ class Stack:
         self._processes = [name for name in PROCESSES if name in processes]
         self._preferred_ports = ports or {}
         self._token = token
+        self._accept_settings = accept_settings
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -103,6 +107,8 @@ class Stack:
             cleanup.enter_context(self.postgres)
             cleanup.enter_context(self.redis)
             Child("migrate", self.command("migrate"), self.logs / "migrate.log", env=self.env).finish()
+            is_simulated = all(self._is_simulated(each) for each in self.settings.merchants.values())
+            resume_work(self.settings, accept_settings=self._accept_settings, is_simulated=is_simulated)
             cleanup.callback(self._stop_children)
             self.start_processes(*(name for name in self._processes if name != "simulator" or self.simulated_label))
             self._cleanup = cleanup.pop_all()
@@ -123,10 +129,7 @@ class Stack:
     @property
     def simulated_label(self) -> str | None:
         """The merchant that the simulator plays the platform for: the first whose `platform_url` points at it."""
-        for label, merchant in self.settings.merchants.items():
-            if merchant.platform_url.rstrip("/") == self.url("simulator"):
-                return label
-        return None
+        return next((label for label, each in self.settings.merchants.items() if self._is_simulated(each)), None)
 
     def dead(self) -> dict[str, Child]:
         """The processes that have ended since they were started."""
@@ -145,6 +148,9 @@ class Stack:
                 servers.get(name, partial(self.start_processes, name))()
                 restarted[name] = time.monotonic()
             time.sleep(0.2)
+
+    def _is_simulated(self, merchant: Merchant) -> bool:
+        return merchant.platform_url.rstrip("/") == self.url("simulator")
 
     def _configure(self) -> None:
         passwords = self.folder.passwords

@@ -17,11 +17,13 @@ from tallyhook.monitoring.gauges import gauge
 from tallyhook.monitoring.queue import lane_load
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.domain.cases import CaseKind
+from tallyhook_shared.domain.recovery import Recovery
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.maintenance import statistics
 from tallyhook_shared.maintenance.old_snapshots import HolderKind, oldest_holders
 from tallyhook_shared.queue import backlog, channels, upkeep
 from tallyhook_shared.queue.lanes import LANES
+from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.targets import targets
 
@@ -41,8 +43,10 @@ class Metrics(Collector):
         try:
             with self._database.transaction() as connection:
                 states = channels.read_all(connection)
+                recovery = gate.read(connection, self._settings)
                 metrics = [
-                    *self._queue(connection, states),
+                    _recovery(recovery),
+                    *self._queue(connection, states, recovering=bool(recovery)),
                     *self._channels(connection, states),
                     *self._cases(connection),
                     *money.unconfirmed_orders(connection, self._settings),
@@ -57,13 +61,20 @@ class Metrics(Collector):
             metrics = []
         return [gauge("database_up", "Whether this scrape could read Postgres.", (), {(): bool(metrics)}), *metrics]
 
-    def _queue(self, connection: Connection, states: Mapping[str, channels.Channel]) -> Iterator[Metric]:
-        loads = {lane: lane_load(connection, lane, self._targets, states) for lane in LANES}
+    def _queue(
+        self, connection: Connection, states: Mapping[str, channels.Channel], *, recovering: bool
+    ) -> Iterator[Metric]:
+        loads = {lane: lane_load(connection, lane, self._targets, states, recovering=recovering) for lane in LANES}
         due = {(lane,): load.startable for lane, load in loads.items()}
         blocked = {(lane, why): pile for lane, load in loads.items() for why, pile in load.blocked.items()}
         for name, what, labels, piles in (
             ("due", "Due items that a worker could start", ("lane",), due),
-            ("blocked", "Due items whose party is paused, failing or removed", ("lane", "reason"), blocked),
+            (
+                "blocked",
+                "Due items whose party is paused, failing or removed, or that recovery holds",
+                ("lane", "reason"),
+                blocked,
+            ),
         ):
             items = {key: pile.items for key, pile in piles.items()}
             ages = {key: pile.oldest_seconds for key, pile in piles.items()}
@@ -98,6 +109,12 @@ class Metrics(Collector):
         yield gauge("cases_open", "Open cases.", labels, {key: each.cases for key, each in found.items()})
         ages = {key: each.oldest_seconds for key, each in found.items()}
         yield gauge("cases_oldest_open_seconds", "The age of the oldest open case.", labels, ages)
+
+
+def _recovery(recovery: Recovery | None) -> Metric:
+    mode = recovery and ("rehearsal" if recovery.is_rehearsal else "recovery")
+    values = {(each,): each == mode for each in ("recovery", "rehearsal")}
+    return gauge("recovering", "Whether sends, new money and messages are stopped for recovery.", ("mode",), values)
 
 
 def _chores(connection: Connection) -> Iterator[Metric]:

@@ -15,8 +15,8 @@ from tallyhook_shared.queue.channels import Channel
 from tallyhook_shared.queue.lanes import Lane
 from tallyhook_workers.targets import Target
 
-Obstacle = Literal["paused", "failing", "removed"]
-OBSTACLES: tuple[Obstacle, ...] = ("paused", "failing", "removed")
+Obstacle = Literal["paused", "failing", "removed", "recovery"]
+OBSTACLES: tuple[Obstacle, ...] = ("paused", "failing", "removed", "recovery")
 
 
 @dataclass
@@ -36,13 +36,15 @@ class LaneLoad:
 
 
 def lane_load(
-    connection: Connection, lane: Lane, known: Mapping[str, Target], states: Mapping[str, Channel]
+    connection: Connection, lane: Lane, known: Mapping[str, Target], states: Mapping[str, Channel], *, recovering: bool
 ) -> LaneLoad:
     load = LaneLoad()
     for due in find_due(connection, lane, COUNT_TO):
         state = states.get(due.target)
         if due.target and due.target not in known:
             load.blocked["removed"].add(due.items, due.oldest_seconds)
+        elif recovering and due.target and known[due.target].destination:
+            load.blocked["recovery"].add(due.items, due.oldest_seconds)
         elif state and state.paused:
             load.blocked["paused"].add(due.items, due.oldest_seconds)
         elif state and state.breaker.half_open:

@@ -156,6 +156,12 @@ KINDS: dict[CaseKind, KindOfCase] = {
         money="None is lost, but transfers that the margin cannot cover will fail.",
         advice="Top up the merchant's margin at the platform.",
     ),
+    "recovery": KindOfCase(
+        _ABOUT_THE_SET_UP,
+        closes="When recovery is finished. Dismissing it does not end recovery.",
+        money="Nothing moves wrongly, but no new money moves at all, and backends are not told of results.",
+        advice="Run `tallyhook recovery status`, which says why it began and what to do next.",
+    ),
 }
 
 # In production these wake somebody, by the alert TallyhookMoneyCaseOpen. The others often close by themselves.

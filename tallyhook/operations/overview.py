@@ -9,11 +9,14 @@ from tallyhook.operations.proposals import count_waiting
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.deliveries import MessageState
+from tallyhook_shared.domain.recovery import NEXT_STEP
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.notifications.traffic import Traffic, read_traffic
 from tallyhook_shared.orders.confirming import count_unconfirmed
 from tallyhook_shared.orders.sending import Pause, read_pause
 from tallyhook_shared.queue.backlog import Backlog, backlog_by_lane
+from tallyhook_shared.recovery import gate
+from tallyhook_shared.settings.model import Settings
 
 _IN_SCOPE = "agent_code = :agent_code AND environment = :environment"
 
@@ -31,9 +34,11 @@ class Overview(NamedTuple):
     disputed_orders: int
     waiting_proposals: int
     sending_paused: Pause | None
+    recovery: str | None  # what it means, and the next step
 
 
-def overview(connection: Connection, scope: Scope) -> Overview:
+def overview(connection: Connection, settings: Settings, scope: Scope) -> Overview:
+    recovery = gate.read(connection, settings)
     messages = count_undelivered(connection, scope)
     unconfirmed = count_unconfirmed(connection)
     return Overview(
@@ -47,6 +52,7 @@ def overview(connection: Connection, scope: Scope) -> Overview:
         disputed_orders=unconfirmed.get((scope, "disputed"), 0),
         waiting_proposals=count_waiting(connection, scope),
         sending_paused=read_pause(connection, scope),
+        recovery=f"{recovery.summary} {NEXT_STEP}" if recovery else None,
     )
 
 

@@ -18,8 +18,9 @@ class AccountEndpoints:
     def bind(self, form: Form) -> Fields:
         form.optional("username")
         form.optional("ext")
-        platform_id = self._books.bindings.bind(form.text("agentUserId"))
-        return {"platformUserId": platform_id, "bindStatus": "BOUND", "isSimulatedUser": False}
+        bindings, user_id = self._books.bindings, form.text("agentUserId")
+        platform_id = bindings.bind(user_id)
+        return {"platformUserId": platform_id, "bindStatus": "BOUND", "isSimulatedUser": user_id in bindings.simulated}
 
     def create_entry_url(self, form: Form) -> Fields:
         login = self._logins.issue(
@@ -45,7 +46,7 @@ class AccountEndpoints:
             **dict.fromkeys(["walletBalance", "availableBalance"], plain(account.contract, 2)),
             **dict.fromkeys(["frozenMargin", "usedMargin", "isolatedMargin"], "0.00"),
             "version": account.version,
-            "isSimulatedUser": False,
+            "isSimulatedUser": user_id in self._books.bindings.simulated,
         }
         if form.flag("includeFunding"):
             answer["funding"] = {

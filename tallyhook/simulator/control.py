@@ -33,8 +33,8 @@ def control_routes(simulator: Platform) -> list[Route]:
     ) -> None:
         simulator.script(*steps, order_no=order_no, endpoint=endpoint, times=times)
 
-    def set_user(user_id: str, bound: bool = True, locked: bool = False) -> Fields:
-        platform_user_id = simulator.bind(user_id)
+    def set_user(user_id: str, bound: bool = True, locked: bool = False, simulated: bool = False) -> Fields:
+        platform_user_id = simulator.bind(user_id, simulated=simulated)
         if locked or not bound:
             (simulator.lock_binding if locked else simulator.unbind)(user_id)
         return {"platform_user_id": platform_user_id}

@@ -191,9 +191,10 @@ class Platform:
             self._sender.send(body)
         return body
 
-    def bind(self, user_id: str) -> str:
-        """Bind or unlock a user, and return the platform's id for the user."""
+    def bind(self, user_id: str, *, simulated: bool = False) -> str:
+        """Bind or unlock a user, and return the platform's id. `simulated` sets the user's `isSimulatedUser`."""
         with self._lock:
+            (self._bindings.simulated.add if simulated else self._bindings.simulated.discard)(user_id)
             self._bindings.statuses[user_id] = "BOUND"
             return self._bindings.platform_id(user_id)
 

@@ -21,6 +21,8 @@ class Bindings:
         self.required = required
         """Whether a user is unknown until bound. Otherwise a user is bound on first sight."""
         self.statuses: dict[str, BindingStatus] = {}
+        self.simulated: set[str] = set()
+        """The users whom the platform marks `isSimulatedUser`."""
         self.owners: dict[str, str] = {}
         """The merchant's id for each platform id that has been given out."""
 

@@ -15,6 +15,7 @@ from tallyhook_shared.maintenance.pruning import HISTORY, NONCES, Pruner
 from tallyhook_shared.messages.destinations import watch_held_destinations
 from tallyhook_shared.messages.stranded import watch_removed_destinations
 from tallyhook_shared.notifications import traffic
+from tallyhook_shared.orders.recovering import watch_recovery
 from tallyhook_shared.orders.watching import OrderWatch
 from tallyhook_shared.platform.accounts.users import learn_user_ids
 from tallyhook_shared.queue import clock, upkeep
@@ -34,6 +35,7 @@ class Chore(NamedTuple):
 CHORES = (
     # First, because the other chores' times are its evidence.
     Chore("watch the clock", timedelta(seconds=15), lambda connection, _: clock.correct_for_clock_steps(connection)),
+    Chore("watch for recovery", timedelta(seconds=5), watch_recovery),
     Chore(upkeep.HEARTBEAT, timedelta(seconds=5), lambda *_: None),
     Chore("demote late warnings", timedelta(seconds=30), lambda connection, _: upkeep.demote_late_warnings(connection)),
     Chore("count traffic", timedelta(seconds=10), lambda connection, _: traffic.count_traffic(connection)),

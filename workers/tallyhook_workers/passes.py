@@ -17,6 +17,7 @@ from tallyhook_shared.queue.clock import correct_for_clock_steps
 from tallyhook_shared.queue.lanes import BATCH, LANES, Lane
 from tallyhook_shared.queue.picking import Wanted
 from tallyhook_shared.queue.tasks import stored_channel
+from tallyhook_shared.recovery.bound_settings import guard
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers import registry
 from tallyhook_workers.destinations.kinds import destination_handler
@@ -50,7 +51,7 @@ class Worker:
         self._wake = wake
         self._lane: Lane | None = None
         self._database = Database(settings.database_url.get_secret_value(), connections=1, wake=self._wake_others)
-        self._engine = Engine(self._database, settings, registry.KINDS)
+        self._engine = Engine(guard(self._database, settings), settings, registry.KINDS)
         self._targets = targets(settings)
         self._loop = uvloop.new_event_loop()
         self._handlers: dict[str, CallHandler[Any, Any]] = {}

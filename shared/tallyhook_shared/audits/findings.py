@@ -7,8 +7,8 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from tallyhook_shared.audits import store
-from tallyhook_shared.audits.model import Audit, AuditRow, Finding, Side, Sides
-from tallyhook_shared.cases.store import close_causes, dismissed_causes
+from tallyhook_shared.audits.model import ABOUT_MONEY, Audit, AuditRow, Finding, Side, Sides
+from tallyhook_shared.cases.store import close_causes, dismissals
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.domain.cases import CaseKind, Difference, NewCase, cause
@@ -49,7 +49,7 @@ class Comparison:
         self._gone.append(self._cause("unreadable", order_no))
         if order := self._books.get(self._name(order_no)):
             report = report._replace(environment=report.environment or self._audit.environment)
-            self._books.report(order.name, report, "The audit")
+            self._books.report(order.name, report, "The audit", seen_in=self._audit.scope)
             # The page may be older than the order's last change, so only a later query can tell of a difference.
             self._rows[order_no] = self._outcome(order, report) or AuditRow(order_no, "unconfirmed")
             return
@@ -96,11 +96,18 @@ class Comparison:
             self._books.write()
             close_causes(self._connection, self._gone, "a later audit found no difference")
         causes = {cause(case.kind, case.about): case.order_no for case in self._books.cases}
-        for order_no in (causes[each] for each in dismissed_causes(self._connection, causes)):
-            if order_no in self._rows:
-                self._rows[order_no] = self._rows[order_no]._replace(finding="dismissed")
+        for each, resolution in dismissals(self._connection, causes).items():
+            if row := self._rows.get(causes[each] or ""):
+                self._rows[row.order_no] = self._dismissed(row, resolution)
         store.note(self._connection, self._audit, self._rows.values())
         store.note_sides(self._connection, self._audit, [self._sides(order_no) for order_no in self._said])
+
+    def _dismissed(self, row: AuditRow, resolution: str) -> AuditRow:
+        """Dismissing changes what needs attention, and never what is true: money that differs in the window counts."""
+        order = self._books.get(self._name(row.order_no))
+        in_window = self._audit.stage == "window" or (order is not None and self._audit.covers(order))
+        finding = row.finding if in_window and row.finding in ABOUT_MONEY else "dismissed"
+        return AuditRow(row.order_no, finding, f"{row.detail} Its case was {resolution}")
 
     def _sides(self, order_no: str) -> Sides:
         """An order for the sums, as it stands once this is written. A reversal counts as its original's status."""

@@ -4,7 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Literal, NamedTuple, TypedDict
 
-from tallyhook_shared.domain.orders import Status
+from tallyhook_shared.domain.orders import Order, Status
 from tallyhook_shared.domain.scope import Environment, Scope
 
 # List the window, list the reversed, sift out the saved orders that neither list had, and confirm each with a query.
@@ -16,7 +16,7 @@ Finding = Literal[
     "unconfirmed_result",  # it is final here, and the platform has not given a result yet
     "updated",
     "not_placed",
-    "dismissed",
+    "dismissed",  # and not about money, or not in the window
     "not_saved",
     "not_on_platform",
     "other_status",
@@ -28,6 +28,8 @@ Finding = Literal[
     "repeated_rows",
 ]
 HARMLESS: tuple[Finding, ...] = ("agrees", "updated", "not_placed", "dismissed", "unconfirmed_result", "repeated_rows")
+
+ABOUT_MONEY: tuple[Finding, ...] = ("not_saved", "not_on_platform", "other_status", "mismatch", "contradiction")
 
 
 class ListProblem(TypedDict):
@@ -57,6 +59,7 @@ class Audit(NamedTuple):
     error: str | None
     problems: list[ListProblem]
     dry_run: bool
+    started_at: datetime
 
     @property
     def scope(self) -> Scope:
@@ -65,6 +68,10 @@ class Audit(NamedTuple):
     @property
     def has_ended(self) -> bool:
         return self.stage in ("done", "failed")
+
+    def covers(self, order: Order) -> bool:
+        """Whether the order was saved in the window, or got a result there without the platform's word."""
+        return any(at and self.since <= at < self.until for at in (order.created_at, order.unconfirmed_since))
 
     def at(self, stage: Stage, total: int | None = None) -> "Audit":
         return self._replace(stage=stage, page=1, done=0, total=total)

@@ -70,14 +70,15 @@ def discard(connection: Connection, id: int) -> None:
 
 
 def note(connection: Connection, audit: Audit, rows: Collection[AuditRow]) -> None:
-    """Store findings. An order that comes again agrees with what its first row booked, which must not hide that."""
+    """Store findings. An order that comes again in another list must not hide what its first row booked or showed."""
     execute(
         connection,
         """
         INSERT INTO tallyhook.audit_rows AS r (audit_id, order_no, finding, detail)
         SELECT :id, * FROM json_to_recordset(:rows) AS new (order_no text, finding text, detail text)
         ON CONFLICT (audit_id, order_no) DO UPDATE SET finding = excluded.finding, detail = excluded.detail
-        WHERE excluded.finding <> 'agrees' OR r.finding NOT IN ('updated', 'unrequested_reversal')
+        WHERE (excluded.finding <> 'agrees' OR r.finding NOT IN ('updated', 'unrequested_reversal'))
+          AND (excluded.finding <> 'dismissed' OR r.finding <> 'not_saved')
         """,
         id=audit.id,
         rows=as_json([row._asdict() for row in rows]),
@@ -145,7 +146,7 @@ def sift(connection: Connection, audit: Audit) -> Audit | None:
 
 
 def mark_in_doubt(connection: Connection, audit: Audit) -> None:
-    """Mark the orders of any age whose result is unconfirmed, or that have an open case from an earlier audit.
+    """Mark the orders of any age that were failed here in the window, are unconfirmed, or have an audit's open case.
 
     A reversal cannot be queried, so it is only reported as it stands.
     """
@@ -159,13 +160,16 @@ def mark_in_doubt(connection: Connection, audit: Audit) -> None:
         UNION ALL
         SELECT :id, order_no,
                CASE WHEN original_id IS NULL THEN 'unconfirmed'
-                    WHEN EXISTS (SELECT FROM tallyhook.cases
-                                 WHERE subject = o.id AND kind = 'contradiction' AND closed_at IS NULL)
-                        THEN 'contradiction'
+                    WHEN has_case AND (resolution IS NULL OR in_window) THEN 'contradiction'
                     WHEN confirmation = 'disputed' THEN 'dismissed' ELSE 'unconfirmed_result' END,
-               format('It is %s here, which is %s.', status, confirmation)
+               concat(format('It is %s here, which is %s.', status, confirmation), ' Its case was ' || resolution)
         FROM tallyhook.orders AS o
-        WHERE confirmation IS NOT NULL AND agent_code = :agent_code AND environment = :environment
+        CROSS JOIN LATERAL (SELECT unconfirmed_since >= :since AND unconfirmed_since < :until) AS failed (in_window)
+        LEFT JOIN LATERAL (
+            SELECT true AS has_case, resolution FROM tallyhook.cases
+            WHERE subject = o.id AND kind = 'contradiction' AND cause IS NOT NULL
+            ORDER BY closed_at DESC NULLS FIRST LIMIT 1) AS c ON true
+        WHERE (confirmation IS NOT NULL OR in_window) AND agent_code = :agent_code AND environment = :environment
         ON CONFLICT DO NOTHING
         """,
         **audit._asdict(),

@@ -72,10 +72,10 @@ def cases_about(connection: Connection, subject: int) -> list[Case]:
     return rows_as(Case, execute(connection, select, subject=subject))
 
 
-def dismissed_causes(connection: Connection, causes: Collection[str]) -> set[str]:
-    """Those of the causes whose case was closed by hand."""
-    select = "SELECT cause FROM tallyhook.cases WHERE cause = ANY (:causes) AND closed_at IS NOT NULL"
-    return set(execute(connection, select, causes=list(causes)).scalars()) if causes else set()
+def dismissals(connection: Connection, causes: Collection[str]) -> dict[str, str]:
+    """The resolution of each of these causes whose case was closed by hand. It says by whom, and why."""
+    select = "SELECT cause, resolution FROM tallyhook.cases WHERE cause = ANY (:causes) AND closed_at IS NOT NULL"
+    return {row.cause: row.resolution for row in execute(connection, select, causes=list(causes))} if causes else {}
 
 
 def list_cases(

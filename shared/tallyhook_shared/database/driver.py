@@ -10,7 +10,7 @@ from psycopg.conninfo import conninfo_to_dict, timeout_from_conninfo
 from tallyhook_shared.errors import Busy, Refused, TooSlow, Unavailable
 from tallyhook_shared.text import printable
 
-SCHEMA_VERSION = 5
+SCHEMA_VERSION = 6
 READ_SCHEMA_VERSION = "SELECT CAST(version_num AS integer) FROM tallyhook.alembic_version"
 
 # Without these, a vanished server or a silent proxy holds a connection for hours. The URL can override each.

@@ -280,14 +280,14 @@ CREATE TABLE tallyhook.orders (
     reversal_open      boolean NOT NULL DEFAULT false,
     closed_by_original boolean NOT NULL DEFAULT false,
     imported_total     numeric,  -- set on an imported order: what the merchant had already booked for it
-    abandoned_at       timestamptz,
+    abandoned_at       timestamptz,  -- when the merchant said that it never ran: by abandoning, or by a replay
     created_at         timestamptz NOT NULL DEFAULT now(),
     updated_at         timestamptz NOT NULL DEFAULT now(),
     imported_status    text,  -- as its row had it, so the row is known when it comes again
     import_confirmed   boolean NOT NULL DEFAULT false,  -- an audit has seen this imported order on the platform
     completed_at       timestamptz,
     confirmation       text,  -- 'unconfirmed' or 'disputed', without the platform's word
-    unconfirmed_since  timestamptz,
+    unconfirmed_since  timestamptz,  -- a failure keeps it for as long as it rests on "not found"
     settled            boolean NOT NULL DEFAULT false,  -- an operator decided its status
     resent_at          timestamptz,  -- an operator gave it another 10 minutes for sending
     saved_by           text,  -- the name of the token
@@ -304,6 +304,7 @@ CREATE UNIQUE INDEX one_open_reversal ON tallyhook.orders (original_id)
     WHERE original_id IS NOT NULL AND status IN ('PENDING', 'DEAD');
 CREATE INDEX ON tallyhook.orders (created_at, id);
 CREATE INDEX orders_watched ON tallyhook.orders (id) WHERE status IN ('PENDING', 'DEAD') OR confirmation IS NOT NULL;
+CREATE INDEX ON tallyhook.orders (unconfirmed_since) WHERE unconfirmed_since IS NOT NULL;
 
 -- Every call to the platform about an order, written before it is made. No outcome means that none is known.
 CREATE TABLE tallyhook.calls (
@@ -314,7 +315,8 @@ CREATE TABLE tallyhook.calls (
     started_at timestamptz NOT NULL DEFAULT now(),
     outcome    text,
     summary    text,
-    answer     text
+    answer     text,
+    code       bigint  -- the platform's, if the answer had one
 );
 CREATE INDEX ON tallyhook.calls (order_id, id);
 
@@ -417,6 +419,7 @@ CREATE TABLE tallyhook.audits (
     updated_at  timestamptz NOT NULL DEFAULT now(),
     problems    jsonb NOT NULL DEFAULT '[]',  -- about a list, and not about one order
     dry_run     boolean NOT NULL DEFAULT false,
+    started_at  timestamptz NOT NULL DEFAULT now(),
     CHECK (since < until)
 );
 
@@ -462,7 +465,8 @@ CREATE TABLE tallyhook.messages (
     order_no    tallyhook.name,
     user_id     tallyhook.name,
     last_error  text,
-    body        text NOT NULL
+    body        text NOT NULL,
+    occurred_at timestamptz  -- of a warning, by the platform's word
 );
 CREATE INDEX ON tallyhook.messages (order_no) WHERE order_no IS NOT NULL;
 CREATE INDEX ON tallyhook.messages (message_id);
@@ -490,6 +494,7 @@ CREATE TABLE tallyhook.platform_users (
     user_id          tallyhook.name NOT NULL,
     agent_code       tallyhook.name NOT NULL,
     platform_user_id tallyhook.name NOT NULL,
+    is_simulated     boolean,  -- the platform's `isSimulatedUser`; null until it has said
     PRIMARY KEY (user_id, agent_code)
 );
 CREATE INDEX ON tallyhook.platform_users (platform_user_id);
@@ -643,6 +648,110 @@ CREATE TABLE tallyhook.traffic (
     PRIMARY KEY (hour, agent_code, environment, result)
 );
 CREATE INDEX ON tallyhook.traffic (last_id);
+
+--------------------------------------------------------------------------------------------------------------- recovery
+
+-- Which database the data was last worked on in, and when. The first process to ask adds the one row.
+CREATE TABLE tallyhook.identity (
+    singleton boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+    lineage   text NOT NULL,
+    timeline  text NOT NULL,
+    worked_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- Postgres empties an unlogged table after a crash, which is also how a disk snapshot starts.
+CREATE UNLOGGED TABLE tallyhook.crash_canary (
+    singleton boolean PRIMARY KEY DEFAULT true CHECK (singleton)
+);
+
+-- The recovery that is under way, if any. The action log has the past ones.
+CREATE TABLE tallyhook.recovery (
+    singleton    boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+    cause        text NOT NULL,
+    began_at     timestamptz NOT NULL DEFAULT now(),
+    renewed_at   timestamptz NOT NULL DEFAULT now(),  -- by a further sign; only later audits and queries count
+    last_work_at timestamptz NOT NULL,
+    backup_at    timestamptz,                         -- as an operator stated it
+    is_rehearsal boolean NOT NULL DEFAULT false,
+    has_lost     boolean NOT NULL DEFAULT false,      -- a replay or an audit has shown that commits were lost
+    audits       jsonb NOT NULL DEFAULT '{}'          -- what the last audit of each environment found
+);
+
+-- The lineage survives restarts, failovers and VACUUM FULL, and no dump, template or logical replica.
+CREATE FUNCTION tallyhook.current_identity(OUT lineage text, OUT timeline text) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    lineage := concat_ws(' ', (pg_control_system()).system_identifier,
+                         (SELECT oid FROM pg_database WHERE datname = current_database()),
+                         CAST(to_regclass('tallyhook.identity') AS oid));
+    timeline := left(pg_walfile_name(pg_current_wal_lsn()), 8);  -- pg_control_checkpoint() can lag
+END $$;
+
+-- What has happened to the database since its identity was stored; null if nothing has. 'new', 'crash' and
+-- 'lossless failover' are harmless. Any other sign means recovery, from the moment that it shows.
+CREATE FUNCTION tallyhook.sign_of_change(lossless_failover boolean) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    stored    tallyhook.identity;
+    present   record;
+    is_recent boolean;
+BEGIN
+    IF pg_is_in_recovery() THEN  -- a standby shows no sign, and can act on nothing
+        RETURN NULL;
+    END IF;
+    SELECT * INTO stored FROM tallyhook.identity;
+    SELECT * INTO present FROM tallyhook.current_identity();
+    IF (stored.lineage, stored.timeline) = (present.lineage, present.timeline)
+       AND EXISTS (SELECT FROM tallyhook.crash_canary) THEN
+        RETURN NULL;
+    END IF;
+    IF stored IS NULL OR NOT (EXISTS (SELECT FROM tallyhook.orders) OR EXISTS (SELECT FROM tallyhook.entries)
+                              OR EXISTS (SELECT FROM tallyhook.messages)) THEN
+        RETURN 'new';
+    END IF;
+    is_recent := abs(extract(epoch FROM now() - stored.worked_at)) <= 300;
+    RETURN CASE WHEN stored.lineage <> present.lineage THEN 'copy'
+                WHEN stored.timeline <> present.timeline
+                    THEN CASE WHEN is_recent AND lossless_failover THEN 'lossless failover' ELSE 'failover' END
+                WHEN is_recent THEN 'crash' ELSE 'snapshot' END;
+END $$;
+
+-- The same rule for use inside a query: when recovery began, or null. A failover counts until a process has noted it.
+CREATE FUNCTION tallyhook.recovering_since() RETURNS timestamptz LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce((SELECT began_at FROM tallyhook.recovery),
+                    CASE WHEN tallyhook.sign_of_change(false) NOT IN ('new', 'crash') THEN now() END);
+END $$;
+
+-- Moves each sequence past the ids in use, which logical replication leaves undone. Only the owner may call setval.
+CREATE FUNCTION tallyhook.advance_sequences() RETURNS void LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    used    record;
+    highest bigint;
+BEGIN
+    FOR used IN
+        SELECT pg_get_serial_sequence(CAST(CAST(attrelid AS regclass) AS text), attname) AS sequence,
+               format('SELECT max(%I) FROM %s', attname, CAST(attrelid AS regclass)) AS query
+        FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+        WHERE relnamespace = to_regnamespace('tallyhook') AND relkind = 'r' AND attidentity <> ''
+        UNION ALL
+        SELECT 'tallyhook.ids', format('SELECT max(id) FROM tallyhook.%I', name)
+        FROM unnest('{notifications, refusals, orders, audits, messages, margins}'::text[]) AS name
+        UNION ALL VALUES
+            ('tallyhook.ids', 'SELECT max(id) FROM tallyhook.deliveries WHERE id <> notification_id'),
+            ('tallyhook.ids', 'SELECT max(subject) FROM tallyhook.cases')  -- which can outlive its row
+    LOOP
+        EXECUTE used.query INTO highest;
+        EXECUTE format('SELECT setval(%L, $1) FROM %s WHERE $1 > last_value - CAST(NOT is_called AS integer)',
+                       used.sequence, used.sequence) USING highest;
+    END LOOP;
+END $$;
+
+-- The settings that a merchant's stored data was made under. They are null until a process has stated them.
+CREATE TABLE tallyhook.merchants (
+    agent_code    tallyhook.name PRIMARY KEY,
+    wallet        text,
+    platform_host text
+);
 
 --------------------------------------------------------------------------------------- serving beside the first release
 

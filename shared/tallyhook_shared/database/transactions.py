@@ -45,7 +45,10 @@ def apply_settings(connection: Connection, *, long: bool = False) -> None:
 
 
 class Database:
-    """One for each process, made after any fork. It connects on first use."""
+    """One for each process, made after any fork. It connects on first use.
+
+    No transaction runs before the schema is new enough, and `precondition` has passed once.
+    """
 
     def __init__(self, url: str, *, connections: int = 10, wake: Callable[[str], None] | None = None) -> None:
         options = driver.connection_options(url)
@@ -64,10 +67,20 @@ class Database:
         event.listen(self.engine, "connect", _watch_commits)
         self._wake = wake
         self._schema_checked = False
+        self.precondition: Callable[[Connection], None] | None = None
 
     @contextmanager
     def transaction(self, *, long: bool = False) -> Iterator[Connection]:
         """Commits when the block ends. `long` lifts the time limits, for a command that reads or writes everything."""
+        if precondition := self.precondition:
+            with self._transaction(long=True) as connection:
+                precondition(connection)
+            self.precondition = None
+        with self._transaction(long=long) as connection:
+            yield connection
+
+    @contextmanager
+    def _transaction(self, *, long: bool) -> Iterator[Connection]:
         with translated_errors(), self.engine.connect() as connection:
             lanes: set[str] = set()
             connection.info[_AFTER_COMMIT] = lanes

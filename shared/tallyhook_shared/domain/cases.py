@@ -23,6 +23,7 @@ CaseKind = Literal[
     "audit_difference",
     "sending_paused",
     "low_margin",
+    "recovery",
 ]
 
 

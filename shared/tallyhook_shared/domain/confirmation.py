@@ -9,8 +9,10 @@ from typing import Literal, NamedTuple
 from tallyhook_shared.domain.cases import Difference
 from tallyhook_shared.domain.orders import MOVED_MONEY, UNDECIDED, Order, Report
 from tallyhook_shared.domain.rules import bears_out, compare
+from tallyhook_shared.domain.submission import History
 
-LATE_RUN = timedelta(hours=1)  # how long a lost send is given to turn up
+LATE_RUN = timedelta(hours=1)  # how long a lost send is given to turn up, before "not found" confirms a failure
+_RECHECKS = (timedelta(days=1), timedelta(days=7), timedelta(days=30))  # in case it turns up even so
 
 # The platform's order, that it has none, or None for an outage, a refusal or garbage.
 Lookup = Report | Literal["not found"] | None
@@ -32,7 +34,7 @@ def rule_on(order: Order, said: Lookup, *, was_named: bool, asked_at: datetime) 
     if said == "not found":
         if order.status in MOVED_MONEY:
             return Ruling("disputed", "contradiction", _status(order, said))
-        if order.unconfirmed_since is None:
+        if order.confirmation is None or order.unconfirmed_since is None:
             return Ruling("confirmed")  # it already was
         if not was_named:
             return Ruling("confirmed" if asked_at >= order.unconfirmed_since + LATE_RUN else "ask daily")
@@ -66,6 +68,15 @@ def next_daily_query(order: Order, now: datetime) -> timedelta:
     """The wait until an unconfirmed order is asked for again: to the end of its first hour, and then a day."""
     first_hour_left = (order.unconfirmed_since or now) + LATE_RUN - now
     return min(first_hour_left, LATE_RUN) if first_hour_left > timedelta() else timedelta(days=1)
+
+
+def next_recheck(order: Order, history: History, asked_at: datetime) -> timedelta | None:
+    """The wait until a failure that "not found" has confirmed is asked about again; None if it needs no more."""
+    may_have_left = history.may_have_run or order.settled or order.abandoned_at
+    if order.unconfirmed_since is None or not may_have_left:
+        return None
+    waits = (order.unconfirmed_since + after - asked_at for after in _RECHECKS)
+    return next((wait for wait in waits if wait > timedelta()), None)
 
 
 def _status(order: Order, reported: str) -> tuple[Difference, ...]:

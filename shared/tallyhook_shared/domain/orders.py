@@ -50,10 +50,10 @@ class Order(NamedTuple):
     reason: str | None = None
     reversal_open: bool = False
     closed_by_original: bool = False
-    abandoned_at: datetime | None = None
+    abandoned_at: datetime | None = None  # when the merchant said that it never ran: by abandoning, or by a replay
     completed_at: datetime | None = None  # when it became final
     confirmation: Confirmation | None = None
-    unconfirmed_since: datetime | None = None
+    unconfirmed_since: datetime | None = None  # a failure keeps it for as long as it rests on "not found"
     settled: bool = False  # an operator has decided its status
     resent_at: datetime | None = None
     saved_by: str | None = None  # the name of the token
@@ -74,6 +74,10 @@ class Order(NamedTuple):
     @property
     def is_funding(self) -> bool:
         return self.direction not in CONTRACT_DIRECTIONS
+
+    @property
+    def credits_wallet(self) -> bool:
+        return self.direction in (("IN",) if self.is_reversal else ("OUT", "FUNDING_TO_PARTNER"))
 
     @property
     def is_final(self) -> bool:

@@ -65,7 +65,7 @@ def decide(order: Order, report: Report, partner: Order | None = None, *, overri
     platform_order_id = order.platform_order_id or report.platform_order_id
     if not moves or (amount is None and report.status in MOVED_MONEY):
         known = with_reason(order, report)._replace(platform_order_id=platform_order_id)
-        if known.confirmation and bears_out(report, order):
+        if known.unconfirmed_since and bears_out(report, order):
             known = confirmed(known)
         return Decision((known,) if known != order else ())
 
@@ -88,8 +88,9 @@ def decide(order: Order, report: Report, partner: Order | None = None, *, overri
 
 def compare(order: Order, report: Report) -> tuple[Difference, ...]:
     """Where the report differs from the saved order, as far as it carries each field."""
+    if report.environment and report.environment != order.environment:  # its fields are not this environment's to see
+        return (Difference("environment", order.environment, report.environment),)
     pairs: list[tuple[str, object, object]] = [
-        ("environment", order.environment, report.environment),
         ("user_id", order.user_id, report.user_id),
         ("currency", order.currency, report.currency),
         ("platform_order_id", order.platform_order_id, report.platform_order_id),

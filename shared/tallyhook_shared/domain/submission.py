@@ -22,6 +22,8 @@ Outcome = Literal[
     "unknown",
 ]
 PLAIN_REFUSALS: tuple[Outcome, ...] = ("invalid", "denied", "throttled", "unsent")
+OUTAGE_CODES = (6902, 6904)  # the platform's database or service is down, and the call may have run
+NO_REFUSALS = (0, *OUTAGE_CODES)  # so no merchant may list them in `refusal_codes`
 
 
 class History(NamedTuple):
@@ -36,11 +38,17 @@ class History(NamedTuple):
     last_query: Outcome | None = None  # if no send has followed it
     is_missing: bool = False  # the last usable query did not find it, and no send can have run since
     restored: bool = False  # it was undecided in a backup that was restored, and may have been cancelled since
+    recovering_since: datetime | None = None  # for an undecided order in recovery, which also sets `may_have_run`
+    unlisted_code: int | None = None  # the error that every send of unknown outcome got
+
+    def counts(self, abandoned_at: datetime | None) -> bool:
+        """Whether the merchant's word from then counts. In recovery, only that of a replay does."""
+        return abandoned_at is not None and abandoned_at >= (self.recovering_since or abandoned_at)
 
 
 def should_send(order: Order, history: History, now: datetime) -> bool:
     """Whether the next call is a send. Otherwise it is a query."""
-    if not order.submit or order.is_final or now >= sending_ends_at(order, history):
+    if _why_not_ours_to_send(order) or history.recovering_since or now >= sending_ends_at(order, history):
         return False
     if order.is_reversal:
         # The query was for its original, and found it not yet reversed. Only sending again can show a failure.
@@ -63,10 +71,9 @@ def why_it_failed(order: Order, history: History, asked_at: datetime) -> str | N
     """
     if order.status != "PENDING" or order.platform_order_id or (history.was_seen and not order.is_reversal):
         return None
-    if not order.submit:
-        abandoned = order.abandoned_at is not None and order.abandoned_at <= asked_at
-        return f"abandoned: {order.reason}" if abandoned else None
-    if history.may_have_run:
+    if order.abandoned_at and order.abandoned_at <= asked_at and history.counts(order.abandoned_at):
+        return CANCELLED if order.submit else f"abandoned: {order.reason}"
+    if history.may_have_run or not order.submit:
         return None
     if history.refused_as_invalid:
         return f"refused by the platform: {history.refused_as_invalid}"
@@ -78,13 +85,21 @@ def why_it_failed(order: Order, history: History, asked_at: datetime) -> str | N
 def why_overdue(order: Order, history: History, now: datetime) -> str | None:
     """The reason why an undecided order needs a person; None while it may still resolve by itself."""
     if order.submit and history.is_missing and now >= sending_ends_at(order, history):
-        return "The time for sending has ended, and the platform does not have it, but a send may still run."
+        why = "The time for sending has ended, and the platform does not have it, but a send may still run."
+        if code := history.unlisted_code:
+            why += (
+                f" Its sends got the code {code}, which no source lists. If 6MM says that such a call never runs,"
+                f" settle this order as FAILED, and set `refusal_codes = [{code}]` so that later ones fail at once."
+            )
+        return why
     return f"It is still {order.status} after an hour." if now - order.created_at >= OVERDUE_AFTER else None
 
 
 def why_not_resendable(order: Order, history: History) -> str | None:
     if why_not := _why_not_ours_to_send(order):
         return why_not
+    if history.recovering_since:
+        return "nothing is sent during recovery"
     if history.is_missing or (order.is_reversal and history.was_named):  # only a send can show that one failed
         return None
     return "the platform has it" if history.last_query == "answered" else "no query has yet shown it to be missing"
@@ -92,18 +107,24 @@ def why_not_resendable(order: Order, history: History) -> str | None:
 
 def is_cancelled(order: Order, history: History) -> bool:
     """Whether it was cancelled here. The platform can fail an order with the same reason, but only one that it got."""
-    return (order.status, order.fail_reason) == ("FAILED", CANCELLED) and order.submit and not history.may_have_run
+    is_ours = order.submit and (order.abandoned_at is not None or not history.may_have_run)
+    return (order.status, order.fail_reason) == ("FAILED", CANCELLED) and is_ours
 
 
 def why_not_cancellable(order: Order, history: History) -> str | None:
-    if why_not := _why_not_ours_to_send(order):
+    if why_not := _why_not_ours_to_send(order) or why_named(order, history):
         return why_not
-    if history.was_named or order.platform_order_id or order.status == "DEAD":
-        return "the platform already knows of it"
     return "a send may have reached the platform" if history.may_have_run else None
+
+
+def why_named(order: Order, history: History) -> str | None:
+    is_named = history.was_named or order.platform_order_id or order.status == "DEAD"
+    return "the platform already knows of it" if is_named else None
 
 
 def _why_not_ours_to_send(order: Order) -> str | None:
     if order.is_final:
         return f"it is already {order.status}"
-    return None if order.submit else "the merchant sends it, not Tallyhook"
+    if not order.submit:
+        return "the merchant sends it, not Tallyhook"
+    return "a replay has cancelled it" if order.abandoned_at else None

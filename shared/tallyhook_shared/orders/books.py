@@ -15,6 +15,7 @@ from tallyhook_shared.domain.amounts import EXACT
 from tallyhook_shared.domain.cases import CaseKind, NewCase, cause
 from tallyhook_shared.domain.orders import Order, OrderName, Report
 from tallyhook_shared.domain.rules import Decision, Position, decide, follow_original, position
+from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.ledger.posting import NewEntry, post
 from tallyhook_shared.orders import store
 from tallyhook_shared.orders.findings import causes_ended_by, finding_case
@@ -65,13 +66,19 @@ class Books:
         """The original's reversals. They are loaded if one of them was named or is open."""
         return [self._orders[id] for id in self._reversals.get(original_id, ())]
 
-    def report(self, name: OrderName, report: Report, source: str, *, key: str | None = None) -> Decision:
-        """Apply the platform's word. `source` says where it came from, and `key` which notification, if any."""
+    def report(
+        self, name: OrderName, report: Report, source: str, *, key: str | None = None, seen_in: Scope | None = None
+    ) -> Decision:
+        """Apply the platform's word. `source` says where it came from, and `key` which notification, if any.
+
+        What was `seen_in` production has its case there, even if a simulated order has taken the number.
+        """
         order = self[name]
         decision = decide(order, report, self.partner(order))
         self.change(*decision.changed)
         if decision.finding:
-            self.cases.append(finding_case(order, report.status, decision.finding, decision.differences, source, key))
+            case = finding_case(order, report.status, decision.finding, decision.differences, source, key)
+            self.cases.append(case._replace(scope=seen_in) if seen_in and seen_in.environment == "production" else case)
         if order.status != "DEAD" == self[name].status:
             detail = "The platform could not learn the outcome. Any hold stays, and the queries go on."
             self.open_case(order, "dead_order", detail, key)

@@ -1,13 +1,13 @@
 """The log of calls to the platform. What may be done next for an order is derived from it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_array, as_json, execute
-from tallyhook_shared.domain.submission import PLAIN_REFUSALS, SEND_WINDOW, History
+from tallyhook_shared.domain.submission import NO_REFUSALS, PLAIN_REFUSALS, SEND_WINDOW, History
 from tallyhook_shared.platform.answers import DOCUMENTED_STATUSES, Answer
 from tallyhook_shared.queue.lanes import LEASE_SECONDS
 
@@ -20,6 +20,11 @@ class NewCall(NamedTuple):
     order_id: int
     is_send: bool
     endpoint: str
+
+
+class LastQueries(NamedTuple):
+    asked_at: datetime
+    answered_at: datetime | None  # when the last one began that got a usable answer
 
 
 def record_calls(connection: Connection, calls: Sequence[NewCall]) -> dict[int, int]:
@@ -40,25 +45,35 @@ def record_answers(connection: Connection, answers: Mapping[int, Answer]) -> Non
     execute(
         connection,
         """
-        UPDATE tallyhook.calls AS c SET outcome = a.outcome, summary = a.summary, answer = a.text
-        FROM json_to_recordset(:answers) AS a (id bigint, outcome text, summary text, text text) WHERE c.id = a.id
+        UPDATE tallyhook.calls AS c SET outcome = a.outcome, summary = a.summary, answer = a.text, code = a.code
+        FROM json_to_recordset(:answers) AS a (id bigint, outcome text, summary text, text text, code bigint)
+        WHERE c.id = a.id
         """,
         answers=as_json(
-            [{"id": id, "outcome": a.outcome, "summary": a.summary, "text": a.text} for id, a in answers.items()]
+            [
+                {"id": id, "outcome": a.outcome, "summary": a.summary, "text": a.text, "code": a.code}
+                for id, a in answers.items()
+            ]
         ),
     )
 
 
 def histories(connection: Connection, order_ids: Collection[int]) -> dict[int, History]:
-    """Read each order's history. A reversal's queries are about its original, so they never name the reversal."""
+    """Read each order's history. A reversal's queries are about its original, so they never name the reversal.
+
+    Whatever sends, cancels or fails an order goes by its history, so this is where recovery stops all three.
+    """
     rows = execute(
         connection,
         f"""
-        SELECT o.id, first_sent_at, refused_as_invalid, last_query,
-               may_have_run IS TRUE AS may_have_run, was_seen IS TRUE AS was_seen, restored IS TRUE AS restored,
-               send_in_flight IS TRUE AS send_in_flight, was_named,
+        SELECT o.id, first_sent_at, refused_as_invalid, last_query, recovering_since, was_named,
+               may_have_run IS TRUE OR recovering_since IS NOT NULL AS may_have_run, was_seen IS TRUE AS was_seen,
+               restored IS TRUE AS restored, send_in_flight IS TRUE AS send_in_flight,
+               CASE WHEN codes[1] = ALL (codes) AND codes[1] <> ALL (:no_refusals) THEN codes[1] END AS unlisted_code,
                is_missing IS TRUE AND NOT (o.original_id IS NOT NULL AND was_named) AS is_missing
         FROM tallyhook.orders AS o, LATERAL (
+            SELECT CASE WHEN o.status IN ('PENDING', 'DEAD') THEN (SELECT tallyhook.recovering_since()) END
+            OFFSET 0) AS recovery (recovering_since), LATERAL (
             SELECT min(started_at) FILTER (WHERE is_send) AS first_sent_at,
                    bool_or({_MAY_HAVE_RUN}) AS may_have_run,
                    bool_or(is_send AND outcome IS NULL AND started_at > now() - :lease) AS send_in_flight,
@@ -68,6 +83,7 @@ def histories(connection: Connection, order_ids: Collection[int]) -> dict[int, H
                    (array_agg(CASE WHEN NOT is_send THEN outcome END ORDER BY id DESC))[1] AS last_query,
                    (array_agg(NOT is_send AND (outcome = 'not_found' OR o.original_id IS NOT NULL) ORDER BY id DESC)
                     FILTER (WHERE {_MAY_HAVE_RUN} OR outcome IN ('answered', 'not_found')))[1] AS is_missing,
+                   array_agg(code) FILTER (WHERE {_MAY_HAVE_RUN}) AS codes,
                    bool_or(endpoint = :restore) AS restored
             FROM tallyhook.calls WHERE order_id = o.id) AS calls, LATERAL (
             SELECT was_answered IS TRUE OR o.platform_order_id IS NOT NULL OR (
@@ -82,27 +98,43 @@ def histories(connection: Connection, order_ids: Collection[int]) -> dict[int, H
         statuses=list(DOCUMENTED_STATUSES),
         lease=timedelta(seconds=LEASE_SECONDS),
         restore=_RESTORE,
+        no_refusals=list(NO_REFUSALS),
     )
     return {row.id: History(**{name: getattr(row, name) for name in History._fields}) for row in rows}
 
 
-def presume_sent(connection: Connection) -> int:
-    """Record a send of unknown outcome for each undecided order that Tallyhook submits, and return how many.
+def presume_sent(connection: Connection, order_ids: Collection[int]) -> None:
+    """Record a send of unknown outcome for orders that may have been sent, or cancelled, since a backup.
 
-    After a restore, such an order may have been sent, or cancelled, since the backup. The send is dated back past
-    the time for sending, so the order is neither failed for being missing nor sent until an operator resends it.
+    It is dated back past the time for sending, so an order is neither failed for being missing nor sent again until
+    an operator resends it.
     """
-    return execute(
+    execute(
         connection,
         """
-        WITH undecided AS (
-            UPDATE tallyhook.orders SET resent_at = NULL WHERE submit AND status IN ('PENDING', 'DEAD')
-            RETURNING id, created_at)
+        WITH ended AS (UPDATE tallyhook.orders SET resent_at = NULL WHERE id = ANY (:ids) AND resent_at IS NOT NULL)
         INSERT INTO tallyhook.calls (order_id, is_send, endpoint, started_at, outcome, summary)
         SELECT id, true, :restore, least(created_at, now() - :window), 'unknown',
                'the record of a send may have been lost in a restore'
-        FROM undecided
+        FROM tallyhook.orders AS o WHERE id = ANY (:ids)
+          AND NOT EXISTS (SELECT FROM tallyhook.calls WHERE order_id = o.id AND endpoint = :restore)
         """,
+        ids=as_array(order_ids),
         restore=_RESTORE,
         window=SEND_WINDOW,
-    ).rowcount
+    )
+
+
+def last_queries(connection: Connection, order_ids: Collection[int]) -> dict[int, LastQueries]:
+    """When each of these orders was last asked about, for those that ever were."""
+    rows = execute(
+        connection,
+        f"""
+        SELECT order_id, max(started_at) AS asked_at,
+               max(started_at) FILTER (WHERE outcome = 'not_found' OR {_FOUND}) AS answered_at
+        FROM tallyhook.calls WHERE order_id = ANY (:ids) AND NOT is_send GROUP BY order_id
+        """,
+        ids=as_array(order_ids),
+        statuses=list(DOCUMENTED_STATUSES),
+    )
+    return {row.order_id: LastQueries(row.asked_at, row.answered_at) for row in rows}

@@ -42,7 +42,7 @@ def apply_lookup(
         if isinstance(said, Report) and not order.is_reversal:
             books.report(order.name, said, source)
         elif order.confirmation:
-            books.change(confirmed(order))
+            books.change(confirmed(order) if order.is_reversal else order._replace(confirmation=None))
     elif said is not None:
         state: Confirmation = "disputed" if ruling.then == "disputed" else "unconfirmed"
         if order.confirmation != state:

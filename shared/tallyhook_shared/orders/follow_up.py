@@ -12,8 +12,8 @@ from tallyhook_shared.queue.lanes import LATE, ROUTINE, URGENT
 CONFIRMING = ROUTINE + LATE  # behind every order that a user is waiting for
 
 
-def first_task(order: Order) -> tasks.NewTask:
-    if order.submit:
+def first_task(order: Order, *, is_replay: bool = False) -> tasks.NewTask:
+    if order.submit or is_replay:
         return _task(order, URGENT, 0)
     return _task(order, ROUTINE, first_query_delay(order))
 

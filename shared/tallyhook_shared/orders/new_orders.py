@@ -132,6 +132,8 @@ def insert(connection: Connection, drafts: Sequence[Order]) -> dict[OrderName, O
 
 def _require_same(order: Order, fields: Mapping[str, object]) -> None:
     """Raises Refused unless the order has these fields. A repeat may have other metadata, and another token."""
+    if order.environment != fields["environment"]:  # saying more would let its fields be guessed one by one
+        raise Refused("CONFLICT", f"the number {order.order_no} is taken")
     compared = (name for name in fields if name not in ("metadata", "saved_by"))
     if differing := [name for name in compared if getattr(order, name) != fields[name]]:
         listed = ", ".join(differing).replace("original_id", "original_order_no")

@@ -22,15 +22,19 @@ from tallyhook_shared.ledger.statements import Entry
 from tallyhook_shared.notifications.store import unapplied
 from tallyhook_shared.orders import new_orders, store
 from tallyhook_shared.orders.books import Books, entry_for
+from tallyhook_shared.orders.calls import presume_sent
 from tallyhook_shared.orders.follow_up import first_task
 from tallyhook_shared.orders.new_orders import DRAFT_ID, OrderRequest, Overtaken, ReversalRequest
+from tallyhook_shared.platform.accounts.users import require_usable_id, simulated_marks
 from tallyhook_shared.queue import tasks
+from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
 
 
 class Save(NamedTuple):
     scope: Scope
     request: OrderRequest | ReversalRequest | Adjustment
+    is_replay: bool = False  # it states a fact that the database lost, so it may overdraw, and passes every limit
 
 
 class Saved(NamedTuple):
@@ -53,8 +57,11 @@ def save_all(
     """Save each request or refuse it. Raises Overtaken, and then the transaction must roll back."""
     if lock_wait:
         execute(connection, "SELECT set_config('lock_timeout', :wait, true)", wait=lock_wait)
-    batch = _Batch(connection, settings, saves)
-    verdicts = [batch.judge(save) for save in saves]
+    recovery = (gate.lock if any(save.is_replay for save in saves) else gate.check)(connection, settings)
+    refusals = [gate.why_closed(recovery, replay=save.is_replay) for save in saves]
+    admitted = [save for save, refusal in zip(saves, refusals, strict=True) if not refusal]
+    batch = _Batch(connection, settings, admitted, are_replays=recovery is not None)
+    verdicts = [refusal or batch.judge(save) for save, refusal in zip(saves, refusals, strict=True)]
     batch.write()
     return [batch.outcome(verdict) for verdict in verdicts]
 
@@ -70,10 +77,10 @@ _Verdict = Saved | _Referenced | Refused
 
 
 class _Batch:
-    def __init__(self, connection: Connection, settings: Settings, saves: Sequence[Save]) -> None:
-        self._connection, self._settings = connection, settings
+    def __init__(self, connection: Connection, settings: Settings, saves: Sequence[Save], *, are_replays: bool) -> None:
+        self._connection, self._settings, self._are_replays = connection, settings, are_replays
         names, originals, references = set(), set(), set()
-        for scope, request in saves:
+        for scope, request, _ in saves:
             if isinstance(request, Adjustment):
                 references.add(Reference(*scope, request.reference))
             else:
@@ -91,6 +98,7 @@ class _Batch:
         # Read last. A repeat that has waited for its balance must find the order that took the money.
         self._orders = new_orders.find_all(connection, names) | self._locked
         self._posted = find_adjustments(connection, references)
+        self._simulated_users = simulated_marks(connection, set(self._users_to_vet(saves)))
 
         self._accepted: list[Saved | NewEntry] = []
         self._adjustments: dict[Reference, NewEntry] = {}
@@ -98,7 +106,7 @@ class _Batch:
         self._inserted: dict[OrderName, Order] = {}
 
     def judge(self, save: Save) -> _Verdict:
-        scope, request = save
+        scope, request, _ = save
         try:
             if isinstance(request, OrderRequest):
                 return self._judge_order(scope, request)
@@ -127,7 +135,12 @@ class _Batch:
         self._balances.remove_unused()
         record_actions(connection, self._actions)
         requeued = [task for task, name in self._early_callbacks.items() if name in inserted]
-        tasks.add(connection, [*requeued, *map(first_task, inserted.values())])
+        tasks.add(
+            connection, [*requeued, *(first_task(each, is_replay=self._are_replays) for each in inserted.values())]
+        )
+        if self._are_replays and self._accepted:
+            presume_sent(connection, [order.id for order in inserted.values() if order.submit])
+            gate.note_loss(connection)
         self._inserted = inserted
         self._posted |= find_adjustments(connection, self._adjustments)
 
@@ -143,11 +156,13 @@ class _Batch:
         if earlier := self._orders.get(OrderName(scope.agent_code, request.order_no)):
             request.require_repeat_of(earlier, scope)
             return Saved(earlier, False)
-        limits = self._settings.limits(scope)
-        limits.require_currency(request.currency)
-        if request.submit:
-            limits.require_at_most("order_amount", request.amount)
         order = request.draft(scope)
+        if not self._are_replays:
+            require_usable_id(self._connection, scope, request.user_id)
+            limits = self._settings.limits(scope)
+            limits.require_currency(request.currency)
+            limits.require_at_most("order_amount", request.amount if request.submit else None)
+            self._require_real_money(order)
         self._count(scope, _hold(order))
         return self._accept(order)
 
@@ -160,11 +175,18 @@ class _Batch:
             return Saved(earlier, False, original)
         if original is None or original.environment != scope.environment:
             raise Refused("NOT_FOUND", f"there is no {scope.environment} order {request.original_order_no} to reverse")
+        reversal = request.draft(original)
+        if not self._are_replays:
+            self._require_real_money(reversal)
+        elif original.status == "REVERSED":  # `replays` goes on to complete it
+            return self._accept(reversal, original)
+        elif not (original.is_final or original.is_funding or original.is_reversal):
+            raise Refused("RECOVERING", f"{original.order_no} is still undecided: repeat this replay in a moment")
         if why_not := why_not_reversible(original):
             raise Refused("NOT_REVERSIBLE", f"{original.order_no} cannot be reversed: {why_not}")
         self._count(scope, _hold_for_reversal(original))
         original = self._orders[original.name] = revise(original, reversal_open=True)
-        return self._accept(request.draft(original), original)
+        return self._accept(reversal, original)
 
     def _judge_adjustment(self, scope: Scope, request: Adjustment) -> _Referenced:
         reference = Reference(*scope, request.reference)
@@ -173,9 +195,13 @@ class _Batch:
                 taken = f"the reference {request.reference} is taken by an adjustment with other fields"
                 raise Refused("CONFLICT", taken)
             return _Referenced(reference, False)
-        limits = self._settings.limits(scope)
-        limits.require_currency(request.currency)
-        limits.require_at_most("adjustment_amount", request.amount)
+        if not self._are_replays:
+            if request.reference != request.reference.strip():
+                raise Refused("INVALID_REQUEST", "reference: must not start or end with a space")
+            require_usable_id(self._connection, scope, request.user_id)
+            limits = self._settings.limits(scope)
+            limits.require_currency(request.currency)
+            limits.require_at_most("adjustment_amount", request.amount)
         entry = request.entry(scope)
         self._count(scope, [entry])
         self._adjustments[reference] = entry
@@ -183,9 +209,16 @@ class _Batch:
         self._actions.append(request.action(scope))
         return _Referenced(reference, True)
 
+    def _require_real_money(self, order: Order) -> None:
+        is_marked = self._simulated_users.get((order.agent_code, order.user_id))
+        if is_marked and order.credits_wallet and self._settings.refuses_simulated_users(order.scope):
+            why = f"the platform marks {order.user_id} as a simulated user, whose money there may not be real"
+            raise Refused("SIMULATED_USER", f"{why}; the setting allow_simulated_users permits this")
+
     def _count(self, scope: Scope, entries: Sequence[NewEntry]) -> None:
+        refuse_overdraft = self._settings.refuses_overdrafts(scope) and not self._are_replays
         for entry in entries:
-            self._balances.count(entry, refuse_overdraft=self._settings.refuses_overdrafts(scope))
+            self._balances.count(entry, refuse_overdraft=refuse_overdraft)
 
     def _accept(self, draft: Order, original: Order | None = None) -> Saved:
         saved = Saved(draft, True, original)
@@ -193,8 +226,14 @@ class _Batch:
         self._accepted.append(saved)
         return saved
 
+    def _users_to_vet(self, saves: Sequence[Save]) -> Iterator[tuple[str, str]]:
+        for scope, request, _ in saves:
+            if isinstance(request, OrderRequest) and self._settings.refuses_simulated_users(scope):
+                yield scope.agent_code, request.user_id
+        yield from ((order.agent_code, order.user_id) for order in self._locked.values())
+
     def _possible_entries(self, saves: Sequence[Save]) -> Iterator[NewEntry]:
-        for scope, request in saves:
+        for scope, request, _ in saves:
             if isinstance(request, OrderRequest):
                 yield from _hold(request.draft(scope))
             elif isinstance(request, Adjustment):

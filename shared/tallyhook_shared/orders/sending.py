@@ -80,8 +80,7 @@ def resume(connection: Connection, scope: Scope, by: Actor) -> bool:
 
 def waiting_orders(connection: Connection, scope: Scope) -> list[Order]:
     """The orders whose next call is a send, which are those that resuming would send."""
-    select = f"{store.SELECT} WHERE status IN ('PENDING', 'DEAD') AND submit AND {_IN_SCOPE} ORDER BY id"
-    orders = rows_as(Order, execute(connection, select, **scope._asdict()))
+    orders = store.undecided(connection, [scope])
     histories, now = calls.histories(connection, [order.id for order in orders]), transaction_time(connection)
     return [order for order in orders if should_send(order, histories[order.id], now)]
 

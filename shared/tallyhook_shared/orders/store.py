@@ -85,6 +85,16 @@ def views(connection: Connection, orders: Sequence[Order]) -> list[dict[str, Any
     return [order_view(order, originals.get(order.original_id or 0)) for order in orders]
 
 
+def undecided(connection: Connection, scopes: Collection[Scope] | None = None) -> list[Order]:
+    rows = execute(connection, f"{SELECT} WHERE status IN ('PENDING', 'DEAD') ORDER BY id")
+    return [order for order in rows_as(Order, rows) if scopes is None or order.scope in scopes]
+
+
+def reversal_names(connection: Connection, original: Order) -> list[OrderName]:
+    select = "SELECT agent_code, order_no FROM tallyhook.orders WHERE original_id = :id"
+    return rows_as(OrderName, execute(connection, select, id=original.id))
+
+
 def funding_or_above(
     connection: Connection, names: Collection[OrderName], amount: Decimal | None
 ) -> dict[OrderName, Order]:
@@ -130,15 +140,6 @@ def update(connection: Connection, orders: Collection[Order]) -> None:
     names = ("id", *_CHANGEABLE)
     rows = [{name: value for name in names if (value := getattr(order, name)) is not None} for order in orders]
     execute(connection, _UPDATE, orders=as_json(rows))
-
-
-def raise_versions(connection: Connection, ids: Collection[int]) -> None:
-    """Raise the versions of locked orders past any that a restore has lost."""
-    execute(
-        connection,
-        "UPDATE tallyhook.orders SET version = greatest(version + 1, tallyhook.first_version()) WHERE id = ANY (:ids)",
-        ids=as_array(ids),
-    )
 
 
 def mark_imports_found(connection: Connection, ids: Collection[int]) -> None:

@@ -26,6 +26,7 @@ class Announcement(NamedTuple):
     user_id: str | None = None
     priority: int = URGENT
     not_to: str | None = None
+    occurred_at: datetime | None = None  # of a warning
 
     @property
     def message_id(self) -> str:
@@ -46,6 +47,7 @@ class NewMessage(NamedTuple):
     user_id: str | None = None
     priority: int = URGENT
     delay: float = 0
+    occurred_at: datetime | None = None
 
 
 def lane_of(message_type: str) -> Lane:
@@ -57,10 +59,8 @@ def announce(connection: Connection, settings: Settings, announcements: Sequence
     for each in announcements:
         wanting = settings.destinations(each.scope).items()
         if names := [name for name, wanted in wanting if each.type in wanted.types and name != each.not_to]:
-            about = each.order_no, each.user_id
-            messages.append(
-                NewMessage(each.scope, names, each.message_id, each.type, each.body(now), *about, each.priority)
-            )
+            about = each.order_no, each.user_id, each.priority, 0, each.occurred_at
+            messages.append(NewMessage(each.scope, names, each.message_id, each.type, each.body(now), *about))
     write(connection, messages)
 
 
@@ -82,6 +82,7 @@ def write(connection: Connection, messages: Sequence[NewMessage]) -> None:
             "channel_prefix": destination_channel(each.scope, ""),
             "priority": each.priority,
             "delay": each.delay,
+            "occurred_at": each.occurred_at,
         }
         for each in messages
     ]
@@ -92,11 +93,13 @@ def write(connection: Connection, messages: Sequence[NewMessage]) -> None:
             SELECT nextval('tallyhook.ids') AS subject, 'message' AS kind, channel_prefix || destination AS channel, *
             FROM (SELECT unnest(destinations) AS destination, * FROM json_to_recordset(:rows) AS given (
                 agent_code text, environment text, destinations text[], message_id text, type text, order_no text,
-                user_id text, body text, lane text, channel_prefix text, priority smallint, delay float8)) AS copies),
+                user_id text, body text, lane text, channel_prefix text, priority smallint, delay float8,
+                occurred_at timestamptz)) AS copies),
         written AS (
             INSERT INTO tallyhook.messages
-                (id, agent_code, environment, destination, message_id, type, order_no, user_id, body)
-            SELECT subject, agent_code, environment, destination, message_id, type, order_no, user_id, body FROM new)
+                (id, agent_code, environment, destination, message_id, type, order_no, user_id, body, occurred_at)
+            SELECT subject, agent_code, environment, destination, message_id, type, order_no, user_id, body, occurred_at
+            FROM new)
         """,
         {lane_of(each.type) for each in messages if not each.delay},
         rows=as_json(rows),

@@ -1,13 +1,14 @@
 """Stored messages: reading them for delivery, and every change after they were written."""
 
 from collections.abc import Collection, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_array, as_json, execute, rows_as
 from tallyhook_shared.domain.deliveries import MessageState, Outgoing
+from tallyhook_shared.domain.orders import OrderName
 from tallyhook_shared.domain.scope import Environment, Scope
 
 RETRY_FOR = timedelta(days=3)
@@ -88,6 +89,24 @@ def reopen(connection: Connection, ids: Collection[int]) -> None:
         """,
         ids=as_array(ids),
     )
+
+
+def remove_updates(connection: Connection, orders: Collection[OrderName], since: datetime) -> Sequence[int]:
+    """Remove the waiting `order.updated` that were written since then. The caller removes their tasks."""
+    removed = execute(
+        connection,
+        """
+        DELETE FROM tallyhook.messages WHERE id = ANY (ARRAY(
+            SELECT id FROM jsonb_array_elements(:names) AS name, LATERAL (
+                SELECT id FROM tallyhook.messages
+                WHERE order_no = name ->> 1 AND agent_code = name ->> 0 AND created_at >= :since
+                  AND type || ' ' || state = 'order.updated pending' OFFSET 0) AS waiting))
+        RETURNING id
+        """,
+        names=as_json([tuple(name) for name in orders]),
+        since=since,
+    )
+    return removed.scalars().all()
 
 
 def rewrite(connection: Connection, id: int, body: str) -> None:

@@ -1,6 +1,7 @@
 """What an answer means. Whatever cannot be read is an unknown outcome, never a failure."""
 
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from tallyhook_shared.domain.confirmation import Lookup
@@ -20,6 +21,7 @@ _OUTCOMES: dict[int, Outcome] = {
     **dict.fromkeys((BAD_SIGNATURE, 6002, 6003, 6006, 6009, 6010), "denied"),
     6905: "throttled",
 }
+_OTHER_ENVIRONMENT = (INVALID_FIELD, "order environment mismatch")  # the code alone means any bad value
 _NOT_FOUND = {"wallet-transfer-status": (6109,), "query-order": (6109, 6101)}
 
 _CONTRACT: tuple[Status, ...] = ("SUCCESS", "FAILED", "DEAD", "REVERSED")
@@ -47,18 +49,24 @@ class Answer(NamedTuple):
     code: int | None = None
     report: Report | None = None
     payload: Payload | None = None
+    is_in_other_environment: bool = False  # a Funding query's way of saying that the number is taken there
 
 
-def read_answer(endpoint: str, http_status: int, body: bytes) -> Answer:
+def read_answer(endpoint: str, http_status: int, body: bytes, refusal_codes: Collection[int] = ()) -> Answer:
+    """Read an answer. `refusal_codes` are further codes that mean "invalid"; a documented one keeps its meaning."""
     text = _kept(body[:4000].decode(errors="replace"), 2000)
     try:
         payload = parse_object(body)
         code = payload.get("code")
-        if type(code) is not int:
+        if type(code) is not int or abs(code) >= 2**63:
             raise ValueError("it has no code")
         if code != 0:
-            outcome = "not_found" if code in _NOT_FOUND.get(endpoint, ()) else _OUTCOMES.get(code, "unknown")
-            return Answer(outcome, _kept(f"{code} {payload.get('message', '')}", 200), text, code)
+            message = str(payload.get("message", ""))
+            outcome = _OUTCOMES.get(code, "invalid" if code in refusal_codes else "unknown")
+            if code in _NOT_FOUND.get(endpoint, ()):
+                outcome = "not_found"
+            elsewhere = (code, message.strip().lower()) == _OTHER_ENVIRONMENT
+            return Answer(outcome, _kept(f"{code} {message}", 200), text, code, is_in_other_environment=elsewhere)
         if not 200 <= http_status < 300:
             raise ValueError("it claims success")
         if endpoint not in _STATUSES:
@@ -84,8 +92,7 @@ def read_lookup(order: Order, answer: Answer) -> Lookup:
     """What the answer to a query says about the order that was asked for."""
     if answer.outcome == "not_found":
         return "not found"
-    if order.is_funding and answer.code == INVALID_FIELD:
-        # That is how this query says that the platform has the number in the other environment.
+    if order.is_funding and answer.is_in_other_environment:
         return Report("PENDING", environment="simulated" if order.environment == "production" else "production")
     if answer.report and (answer.summary in DOCUMENTED_STATUSES or answer.report.user_id):
         return answer.report

@@ -111,4 +111,5 @@ class PlatformClient:
             return Reply(Answer("unsent", f"no connection: {error}"))
         except NETWORK_ERRORS as error:
             return Reply(Answer("unknown", f"no answer: {type(error).__name__}"))
-        return Reply(read_answer(request.endpoint, response.status, bytes(body)), bytes(body))
+        refusal_codes = self._merchant.refusal_codes if request.is_send else ()
+        return Reply(read_answer(request.endpoint, response.status, bytes(body), refusal_codes), bytes(body))

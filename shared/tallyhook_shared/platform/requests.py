@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.domain.orders import Order
+from tallyhook_shared.domain.scope import Environment
 from tallyhook_shared.platform.signing import Fields
 
 
@@ -13,6 +14,10 @@ class Request(NamedTuple):
     fields: Fields
     is_send: bool = False  # it can move money, so the client never repeats it
     start_by: float = math.inf  # on the monotonic clock; after that it is not made
+
+    @property
+    def environment(self) -> Environment:
+        return "simulated" if self.fields.get("environment") == "SIMULATED" else "production"
 
 
 def send_order(order: Order) -> Request:

@@ -20,7 +20,7 @@ def claim(
         for each in pick(connection, lane, channel, wanted, rotation)
     ]
     _lease(connection, lease, batch)
-    return sorted(batch, key=lambda task: (task.priority, task.subject))
+    return batch if wanted.simulated is not None else sorted(batch, key=lambda task: (task.priority, task.subject))
 
 
 def claim_one(connection: Connection, lease: UUID, subject: int) -> list[Task]:

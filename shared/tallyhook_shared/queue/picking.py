@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_json, execute, rows_as
+from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, BATCH_BYTES, PRIORITIES, SUSPECT_BATCH, Lane
 
 CLAIMABLE = "due_at <= now() AND (leased_until IS NULL OR leased_until < now())"
@@ -25,7 +26,7 @@ _OLDEST = f"""
 """
 _BY_PRIORITY = f"""
     SELECT due.* FROM generate_series(0, 3) AS level,
-    LATERAL ({_OLDEST.format(where="lane = :lane AND channel = :channel AND priority = level")}) AS due
+    LATERAL ({_OLDEST.format(where="lane = :lane AND channel = :channel AND priority = level AND {only}")}) AS due
 """
 # It skips through the index from one scope to the next, and Postgres stops the walk once the batch is full.
 _BY_PRIORITY_AND_SCOPE = f"""
@@ -49,6 +50,8 @@ class Wanted(NamedTuple):
     bytes: int = BATCH_BYTES  # the task that reaches this is the last
     size: str = "0"  # SQL for a task's bytes, from its `kind` and `subject`
     idle: bool = True  # whether it has nothing else in hand, and so can take a task that must run alone
+    only: str = "true"  # SQL for which of a destination's tasks may be taken, from their `subject`
+    simulated: int | None = None  # on a merchant's channel: production's tasks go first, then at most so many others
 
 
 class Candidate(NamedTuple):
@@ -66,16 +69,18 @@ def pick(
     connection: Connection, lane: Lane, channel: str, wanted: Wanted, rotation: Rotation | None
 ) -> list[Candidate]:
     """Lock and return the next batch, and advance the rotation. A destination has one scope, and needs none."""
-    select = _BY_PRIORITY if rotation is None else _BY_PRIORITY_AND_SCOPE
+    select = _BY_PRIORITY.format(only=wanted.only) if rotation is None else _BY_PRIORITY_AND_SCOPE
     rows = execute(
         connection,
         f"SELECT *, coalesce({wanted.size}, 0) AS size FROM ({select} LIMIT :limit) AS head",
         lane=lane,
         channel=channel,
         limit=wanted.items,
-        legs=as_json(_legs(rotation or {})),
+        legs=as_json(_legs(rotation or {}) if wanted.simulated is None else _production_first(channel)),
     )
     head = rows_as(Candidate, rows)
+    if wanted.simulated is not None:
+        del head[sum(each.scope.endswith(" production") for each in head) + wanted.simulated :]
     batch = _within(wanted.bytes, _like_the_first(head, idle=wanted.idle))
     if rotation is not None:  # only up to the first that was passed over, whose turn is next
         served = takewhile(lambda pair: pair[0] is pair[1], zip(head, batch, strict=False))
@@ -92,6 +97,23 @@ def _legs(rotation: Rotation) -> list[dict[str, object]]:
         for after, up_to in ((last, _AFTER_EVERY_SCOPE), ("", last))
         if up_to
     ]
+
+
+def _production_first(channel: str) -> list[dict[str, object]]:
+    """Production at every priority, and then what sorts after it. A merchant's channel starts with its agent code."""
+    production = f"{channel.partition(' ')[0]} production"
+    spans = ("", production), (production, _AFTER_EVERY_SCOPE)
+    return [{"level": level, "after": after, "up_to": up_to} for after, up_to in spans for level in PRIORITIES]
+
+
+def has_due_in(connection: Connection, lane: Lane, channel: str, scope: Scope) -> bool:
+    select = f"""
+        SELECT true FROM generate_series(0, 3) AS level, LATERAL (
+            SELECT FROM tallyhook.tasks WHERE {_AT_LEVEL} AND {_SCOPE} = :scope AND {CLAIMABLE}
+            ORDER BY due_at LIMIT 1) AS due
+        LIMIT 1
+    """
+    return bool(execute(connection, select, lane=lane, channel=channel, scope=" ".join(scope)).scalar())
 
 
 def _like_the_first(head: Sequence[Candidate], *, idle: bool) -> Sequence[Candidate]:

@@ -10,11 +10,12 @@ from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.fields import Label, Listed, Table
 
-TokenScope = Literal["read", "orders", "adjustments", "users", "logins"]
+TokenScope = Literal["read", "orders", "adjustments", "users", "logins", "replay"]
 Role = Literal["operator", "viewer"]
 
-# What the unnamed `api_tokens` may do. A login is a credential, so it is only ever granted by name.
-DEFAULT_SCOPES: frozenset[TokenScope] = frozenset(get_args(TokenScope)) - {"logins"}
+# What the unnamed `api_tokens` may do. A login is a credential and a replay passes every limit, so those two are
+# only ever granted by name.
+DEFAULT_SCOPES: frozenset[TokenScope] = frozenset(get_args(TokenScope)) - {"logins", "replay"}
 
 
 def _amount(value: object) -> Decimal:

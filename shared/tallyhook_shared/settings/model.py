@@ -5,15 +5,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from tallyhook_shared.domain.scope import ENVIRONMENTS, Environment, Scope
+from tallyhook_shared.domain.submission import NO_REFUSALS
 from tallyhook_shared.settings.access import DEFAULT_SCOPES, Amount, Limits, NamedToken, Operator, Token, TokenSecret
-from tallyhook_shared.settings.destinations import Destination
+from tallyhook_shared.settings.destinations import Destination, HttpDestination
 from tallyhook_shared.settings.fields import HttpUrl, Label, Listed, ProxyUrl, Table, lower_choices, url_with_scheme
+from tallyhook_shared.settings.proxies import is_loopback
+from tallyhook_shared.settings.samples import refuse_samples
 
 # The kind chooses a destination's class, so it is read before that class could lower it.
 _KindInAnyCase = BeforeValidator(lambda table: lower_choices(table, ["kind"]))
+
+
+def _refusal_code(code: int) -> int:
+    if code in NO_REFUSALS:
+        raise ValueError(f"a call that gets the code {code} may have run, so it is no refusal")
+    return code
 
 
 class EnvironmentSettings(Table):
@@ -31,6 +40,8 @@ class Merchant(Table):
     wallet: Literal["builtin", "external"] = "builtin"
     calls_per_second: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 10
     min_margin: Amount | None = None
+    refusal_codes: Annotated[tuple[Annotated[int, AfterValidator(_refusal_code)], ...], Listed] = ()
+    allow_simulated_users: bool = False
     production: EnvironmentSettings | None = None
     simulated: EnvironmentSettings | None = None
 
@@ -54,6 +65,30 @@ class Merchant(Table):
             raise ValueError("needs a `production` or a `simulated` table")
         return self
 
+    @model_validator(mode="after")
+    def _only_production_logs_users_in(self) -> Self:
+        for name, token in self.simulated.tokens.items() if self.simulated else ():
+            if "logins" in token.scopes:
+                raise ValueError(
+                    f"simulated.tokens.{name} has the scope logins, and a login opens the user's real account too: "
+                    "use a production token, with tradingMode=demo"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _has_no_secret_from_the_manual(self) -> Self:
+        """Refuse the samples. Against a simulator on this machine, those that only sign can be tried out."""
+        is_real = not is_loopback(self.platform_url)
+        refuse_samples("secrets", self.secrets if is_real else ())
+        for environment, table in self.environments.items():
+            refuse_samples(f"{environment}.api_tokens", table.api_tokens)
+            for name, token in table.tokens.items():
+                refuse_samples(f"{environment}.tokens.{name}.secrets", token.secrets)
+            for name, destination in table.destinations.items():
+                if is_real and isinstance(destination, HttpDestination):
+                    refuse_samples(f"{environment}.destinations.{name}.secrets", destination.secrets)
+        return self
+
 
 class IngressSettings(Table):
     url: HttpUrl = "http://127.0.0.1:8000"
@@ -64,6 +99,11 @@ class FlowerSettings(Table):
     username: Label
     password: Annotated[SecretStr, Field(min_length=8)]
 
+    @model_validator(mode="after")
+    def _has_no_password_from_the_manual(self) -> Self:
+        refuse_samples("password", [self.password])
+        return self
+
 
 class Settings(Table):
     database_url: Annotated[SecretStr, url_with_scheme("postgresql", "postgres")]
@@ -72,6 +112,7 @@ class Settings(Table):
     ingress: IngressSettings = IngressSettings()
     flower: FlowerSettings | None = None
     operators: dict[Label, Operator] = Field(default_factory=dict)
+    lossless_failover: bool = False
     retention_days: Annotated[int, Field(ge=1, le=36500)] = 90
     log_level: Literal["info", "warning", "error"] = "info"
     heartbeat_file: Path | None = None
@@ -97,6 +138,9 @@ class Settings(Table):
     def refuses_overdrafts(self, scope: Scope) -> bool:
         """Only where the ledger is the wallet. A mirror does not know what a user has."""
         return self.by_agent_code[scope.agent_code].wallet == "builtin"
+
+    def refuses_simulated_users(self, scope: Scope) -> bool:
+        return scope.environment == "production" and not self.by_agent_code[scope.agent_code].allow_simulated_users
 
     @cached_property
     def tokens(self) -> tuple[Token, ...]:

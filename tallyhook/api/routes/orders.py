@@ -1,5 +1,6 @@
 """The routes for orders and reversals."""
 
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -12,19 +13,24 @@ from tallyhook.api.routing import CREATED, Call, Operations
 from tallyhook.api.schemas import Abandonment, Cancellation, NewOrder, NewReversal
 from tallyhook.api.waiters import View
 from tallyhook.operations import orders as actions
-from tallyhook_shared.cases.actions import record_action
+from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.database.transactions import transaction_time
-from tallyhook_shared.domain.orders import Order
+from tallyhook_shared.domain.orders import UNDECIDED, Order
 from tallyhook_shared.orders import abandoning, store
 from tallyhook_shared.orders.new_orders import OrderRequest, ReversalRequest
-from tallyhook_shared.orders.saving import Save, Saved
+from tallyhook_shared.orders.replays import replay_failure, replay_reversal
+from tallyhook_shared.orders.saving import Adjusted, Save, Saved
 from tallyhook_shared.orders.views import order_view
+from tallyhook_shared.recovery import gate
 
 WaitingCall = Call[Waiting, BaseModel | None]
 
 _ANY_ORDER = responses.Reversal | responses.Order
 _NOTED = {202: "Noted. The order fails once it is certain that it has not run."}
-_CANCELLED = {200: "The order has failed, and is never sent."}
+_CANCELLED = {
+    200: "The order has failed, and is never sent.",
+    202: "A replay is noted. The order fails if a query does not find it.",
+}
 
 operations = Operations()
 
@@ -84,7 +90,11 @@ async def abandon_order(call: Call[Waiting, Abandonment]) -> JSONResponse:
     """Give up an order with `submit: false`, after every one of your calls for it was plainly refused."""
     order_no, by = call.path("order_no"), call.actor(call.body.reason)
 
+    if call.is_replay:
+        return JSONResponse(await _replay_failure(call, order_no, by), 202)
+
     def abandon(connection: Connection) -> _Shown:
+        gate.admit(connection, call.settings, replay=False)
         order = abandoning.abandon(connection, call.settings, call.scope, order_no, by.reason)
         if transaction_time(connection) in (order.abandoned_at, order.completed_at):  # so this is no repeat
             record_action(connection, call.scope, by, "abandon", f"{order_no} is abandoned.", order_no=order_no)
@@ -98,7 +108,12 @@ async def cancel_order(call: Call[StrictWaiting, Cancellation]) -> JSONResponse:
     """Fail an order with `submit: true` at once, if no send of it can have run."""
     order_no, by = call.path("order_no"), call.actor(call.body.reason)
 
+    if call.is_replay:
+        view = await _replay_failure(call, order_no, by)
+        return JSONResponse(view, 202 if view["status"] in UNDECIDED else 200)
+
     def cancel(connection: Connection) -> View:
+        gate.admit(connection, call.settings, replay=False)
         return _show(connection, actions.cancel_order(connection, call.settings, call.scope, order_no, by)).view
 
     return JSONResponse(await call.transact(cancel))
@@ -123,10 +138,21 @@ def _show(connection: Connection, order: Order) -> _Shown:
 
 
 async def _save(call: WaitingCall, request: OrderRequest | ReversalRequest) -> JSONResponse:
-    saved = await call.services.saver.save(Save(call.scope, request))
+    saved: Saved | Adjusted
+    if call.is_replay and isinstance(request, ReversalRequest):
+        saved = await call.transact(partial(replay_reversal, settings=call.settings, scope=call.scope, request=request))
+    else:
+        saved = await call.services.saver.save(Save(call.scope, request, call.is_replay))
     assert isinstance(saved, Saved)
     shown = _Shown(saved.order, order_view(saved.order, saved.original))
     return JSONResponse(await _when_final(call, shown), 201 if saved.is_new else 200)
+
+
+async def _replay_failure(call: WaitingCall, order_no: str, by: Actor) -> View:
+    def replay(connection: Connection) -> _Shown:
+        return _show(connection, replay_failure(connection, call.settings, call.scope, order_no, by))
+
+    return await _when_final(call, await call.transact(replay))
 
 
 async def _when_final(call: WaitingCall, shown: _Shown) -> View:

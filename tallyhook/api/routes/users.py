@@ -17,7 +17,12 @@ from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.messages.contacts import read_contacts, save_contact
 from tallyhook_shared.platform.accounts import answers, requests
-from tallyhook_shared.platform.accounts.users import find_platform_user_id, save_binding
+from tallyhook_shared.platform.accounts.users import (
+    find_platform_user_id,
+    require_usable_id,
+    save_binding,
+    simulated_marks,
+)
 from tallyhook_shared.text import is_name
 
 _NO_STORE = {"cache-control": "no-store"}
@@ -28,13 +33,15 @@ operations = Operations()
 @operations.add("PUT", "/users/{user_id}", "users", responses.User, calls_platform=True)
 async def bind_user(call: Call[NoQuery, NewBinding]) -> JSONResponse:
     """Bind a user at the platform, for both environments. It is safe to repeat."""
-    user_id = _sendable_user_id(call)
-    binding = await call.platform.ask(requests.bind(user_id, call.body.username, call.body.ext), answers.Binding)
+    user_id = await _sendable_user_id(call)
+    # The binding is shared, so from `simulated` these would change the real user.
+    profile = (call.body.username, call.body.ext) if call.scope.environment == "production" else (None, None)
+    binding = await call.platform.ask(requests.bind(user_id, *profile), answers.Binding)
     if binding.bind_status != "BOUND":
         raise PlatformRefused(f"the platform says that the binding is {binding.bind_status}", platform_code=0)
 
     def save(connection: Connection) -> dict[str, object]:
-        save_binding(connection, call.scope.agent_code, user_id, binding.platform_user_id)
+        save_binding(connection, call.scope.agent_code, user_id, binding.platform_user_id, binding.is_simulated_user)
         return _user_view(connection, call.scope, user_id)
 
     return JSONResponse(await call.transact(save))
@@ -52,22 +59,31 @@ async def put_contact(call: Call[Ignored, Contact]) -> JSONResponse:
     """Replace the values by which reminders reach a user. An empty object removes them."""
     if not is_name(user_id := call.path("user_id")):
         raise Refused("INVALID_REQUEST", "user_id must be 1 to 128 printable characters")
-    await call.transact(lambda connection: save_contact(connection, call.scope, user_id, call.body.root))
+
+    def save(connection: Connection) -> None:
+        require_usable_id(connection, call.scope, user_id)
+        save_contact(connection, call.scope, user_id, call.body.root)
+
+    await call.transact(save)
     return JSONResponse(call.body.root)
 
 
-@operations.add("POST", "/users/{user_id}/entry-url", "logins", responses.EntryUrl, calls_platform=True)
+@operations.add(
+    "POST", "/users/{user_id}/entry-url", "logins", responses.EntryUrl, calls_platform=True, production_only=True
+)
 async def create_entry_url(call: Call[NoQuery, NewEntryUrl]) -> JSONResponse:
     """Make a link that opens the platform's site once, with the user logged in."""
-    request = requests.create_entry_url(_sendable_user_id(call), call.body.redirect_path, call.body.return_url)
+    request = requests.create_entry_url(await _sendable_user_id(call), call.body.redirect_path, call.body.return_url)
     login = await call.platform.ask(request, answers.EntryUrl)
     return JSONResponse({"url": login.web_url, "expires_at": _as_time(login.expire_at)}, headers=_NO_STORE)
 
 
-@operations.add("POST", "/users/{user_id}/embed-token", "logins", responses.EmbedToken, calls_platform=True)
+@operations.add(
+    "POST", "/users/{user_id}/embed-token", "logins", responses.EmbedToken, calls_platform=True, production_only=True
+)
 async def create_embed_token(call: Call[NoQuery, NewEmbedToken]) -> JSONResponse:
     """Make a token with which the platform's embedded widget logs the user in once."""
-    request = requests.create_embed_token(_sendable_user_id(call), call.body.channel_id, call.body.symbol)
+    request = requests.create_embed_token(await _sendable_user_id(call), call.body.channel_id, call.body.symbol)
     login = await call.platform.ask(request, answers.EmbedToken)
     view = {"embed_token": login.embed_token, "expires_at": _as_time(login.expire_at)}
     return JSONResponse(view | {"channel_id": call.body.channel_id}, headers=_NO_STORE)
@@ -81,8 +97,10 @@ async def get_assets(call: Call[NoQuery, None]) -> JSONResponse:
     if their_id is None:
         raise Refused("NOT_BOUND", "the platform's id for this user is not known: bind it with PUT /users/{user_id}")
     assets = await call.platform.ask(requests.query_assets(their_id, environment), answers.Assets)
-    if assets.platform_user_id != their_id or (assets.environment or environment).lower() != environment:
+    if assets.platform_user_id != their_id or (assets.environment or "production").lower() != environment:
         raise unavailable("the answer is about another user or environment")
+    if environment == "production" and (mark := assets.is_simulated_user) is not None:
+        await call.transact(lambda connection: save_binding(connection, agent_code, user_id, their_id, mark))
     contract = {name: format_amount(getattr(assets, name)) for name in responses.ContractAssets.model_fields}
     funding = assets.funding and {
         "available": format_amount(assets.funding.available_amount),
@@ -92,16 +110,20 @@ async def get_assets(call: Call[NoQuery, None]) -> JSONResponse:
 
 
 def _user_view(connection: Connection, scope: Scope, user_id: str) -> dict[str, object]:
+    user = scope.agent_code, user_id
     return {
         "user_id": user_id,
-        "platform_user_id": find_platform_user_id(connection, scope.agent_code, user_id),
+        "platform_user_id": find_platform_user_id(connection, *user),
+        "is_simulated_user": simulated_marks(connection, [user]).get(user),
         "contact": read_contacts(connection, scope, [user_id]).get(user_id, {}),
     }
 
 
-def _sendable_user_id(call: Call[BaseModel, BaseModel]) -> str:
+async def _sendable_user_id(call: Call[BaseModel, BaseModel]) -> str:
     if not is_name(user_id := call.path("user_id")) or user_id.isspace():
         raise Refused("INVALID_REQUEST", "user_id must be 1 to 128 printable characters, and not only spaces")
+    if user_id != user_id.strip():
+        await call.transact(lambda connection: require_usable_id(connection, call.scope, user_id))
     return user_id
 
 

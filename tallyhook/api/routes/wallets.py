@@ -25,7 +25,7 @@ async def create_adjustment(call: Call[Ignored, NewAdjustment]) -> JSONResponse:
         amount=new.amount,
         by=call.actor(new.reason),
     )
-    adjusted = await call.services.saver.save(Save(call.scope, adjustment))
+    adjusted = await call.services.saver.save(Save(call.scope, adjustment, call.is_replay))
     assert isinstance(adjusted, Adjusted)
     view = adjusted.entry.view()
     return JSONResponse({**view, "amount": view["available"]}, 201 if adjusted.is_new else 200)

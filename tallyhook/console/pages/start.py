@@ -17,7 +17,7 @@ _NAMED_BY = {"order": "no", "user": "id", "notification": "key", "refusal": "key
 
 def overview(request: ConsoleRequest) -> Response:
     with request.database.transaction() as connection:
-        state = summary.overview(connection, request.scope)
+        state = summary.overview(connection, request.settings, request.scope)
         cases = list_cases(connection, request.scope, PageRequest(5)).items
         concerns = find_concerns(connection, request)
     hours = {

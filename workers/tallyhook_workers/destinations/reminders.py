@@ -27,7 +27,7 @@ class ReminderCallHandler(DestinationCallHandler):
     def prepare(self, connection: Connection, tasks: Sequence[Task]) -> Mapping[int, Outgoing]:
         messages = super().prepare(connection, tasks)
         contacts = read_contacts(connection, self._scope, {each.user_id for each in messages.values() if each.user_id})
-        alerts = sorted(id for id, each in messages.items() if each.type == "case.opened")
+        alerts = sorted(id for id, each in messages.items() if _may_be_summarised(each))
         surplus = alerts[alerts_allowed(connection, self._scope, self._name, alerts) :] if alerts else []
         return {
             id: each._replace(contact=contacts.get(each.user_id or ""), surplus=id in surplus)
@@ -48,3 +48,8 @@ class ReminderCallHandler(DestinationCallHandler):
         if unsent == len(replies) and not channel.rate_limit.wait:
             channel.held_until = channel.now
         super().review(connection, channel, replies)
+
+
+def _may_be_summarised(message: Outgoing) -> bool:
+    """Whether this is an alert that a summary can stand for. In recovery no summary leaves, so its alert must."""
+    return message.type == "case.opened" and parse_message(message.message_id, message.body).data["kind"] != "recovery"

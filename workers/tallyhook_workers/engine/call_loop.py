@@ -109,13 +109,14 @@ class CallLoop(Generic[Job, Reply]):
     def _claim(self, connection: Connection, channel: Channel, items: int) -> list[Task]:
         claims, in_flight = self._claims, sum(task.size for task in self._running.tasks)
         wanted = Wanted(items, BATCH_BYTES - in_flight, idle=not self._running)
-        if claims.lane == "platform":
-            return claims.claim(connection, self._due.channel, wanted)
+        if claims.lane == "platform":  # simulated calls that hang leave half of the window to production
+            simulated = max(0, self._limits.concurrency // 2 - len(self._running))
+            return claims.claim(connection, self._due.channel, wanted._replace(simulated=simulated))
         # Where turns are scarce, a warning takes the next one, whichever lane's pass has it.
-        is_scarce = self._limits.per_second or channel.breaker.half_open
+        is_scarce, warnings = self._limits.per_second or channel.breaker.half_open, []
         if claims.lane != "warnings" and is_scarce and has_due(connection, "warnings", channel.name):
-            return claims.claim_messages(connection, "warnings", channel.name, wanted)
-        return claims.claim_messages(connection, claims.lane, channel.name, wanted)
+            warnings = claims.claim_messages(connection, "warnings", channel.name, wanted)
+        return warnings or claims.claim_messages(connection, claims.lane, channel.name, wanted)
 
     def _has_only_stragglers(self, channel: Channel) -> bool:
         """Whether the next pass may go on without these calls. A target that hangs on all gets no second process."""

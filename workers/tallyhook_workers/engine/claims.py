@@ -22,6 +22,7 @@ from tallyhook_shared.queue import channels, leases
 from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, MOST_LOSSES, MOST_STRIKES, START_SECONDS, Lane
 from tallyhook_shared.queue.picking import Rotation, Wanted
 from tallyhook_shared.queue.tasks import Reschedule, Task
+from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
 from tallyhook_workers.engine.giving_up import give_up, identify
@@ -72,12 +73,15 @@ class Claims:
 
     def claim(self, connection: Connection, channel: str, wanted: Wanted) -> list[Task]:
         """Lease work that all merchants and environments share a queue for, taking them in turn."""
+        gate.check(connection, self._engine.settings)  # so that recovery has begun before any id is drawn
         rotation = self._engine.rotations[self.lane, channel]
         wanted = wanted._replace(size=self._size)
         return self._note(leases.claim(connection, self._lease, self.lane, channel, wanted, rotation))
 
     def claim_messages(self, connection: Connection, lane: Lane, channel: str, wanted: Wanted) -> list[Task]:
-        return self._note(leases.claim(connection, self._lease, lane, channel, wanted._replace(size=self._size)))
+        """Lease those of a destination's messages that may leave. In recovery the others stay due, untouched."""
+        wanted = wanted._replace(size=self._size, only=gate.deliverable(gate.check(connection, self._engine.settings)))
+        return self._note(leases.claim(connection, self._lease, lane, channel, wanted))
 
     def claim_one(self, connection: Connection, subject: int) -> list[Task]:
         return self._note(leases.claim_one(connection, self._lease, subject))

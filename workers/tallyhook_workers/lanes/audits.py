@@ -15,10 +15,12 @@ from tallyhook_shared.cases.store import close_causes, open_cases
 from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.domain.cases import NewCase, cause
 from tallyhook_shared.domain.orders import Order, OrderName
+from tallyhook_shared.domain.recovery import AuditResult
 from tallyhook_shared.orders.store import find as find_order
 from tallyhook_shared.platform.answers import Answer, read_lookup, read_order
 from tallyhook_shared.platform.requests import Request, query_order
 from tallyhook_shared.queue.tasks import Reschedule, Task
+from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.engine.work import ItemError, Result, Results
 
@@ -71,6 +73,7 @@ def advance(connection: Connection, settings: Settings, step: AuditStep, answer:
     audit = _take(connection, settings, step, answer)
     store.save(connection, audit)
     if audit.has_ended and not audit.dry_run:
+        _tell_recovery(connection, settings, audit)
         keep_as_last(connection, audit)
         _end(connection, settings, audit)
     return audit
@@ -162,6 +165,17 @@ def _finished(audit: Audit) -> Audit:
     unread = (each["detail"] for each in audit.problems if each["stage"] == "window" and _UNUSABLE in each["detail"])
     error = next(unread, None)
     return audit.at("failed" if error else "done")._replace(failures=0, error=error and error.rstrip("."))
+
+
+def _tell_recovery(connection: Connection, settings: Settings, audit: Audit) -> None:
+    """Note an audit that found lost orders, or that began in this recovery and spans all that it may have lost."""
+    if not (recovery := gate.lock(connection, settings)):
+        return
+    not_saved = store.count_findings(connection, audit).get("not_saved", 0)
+    spans = audit.since < recovery.last_work_at and min(audit.started_at, audit.until) >= recovery.renewed_at
+    is_complete = spans and audit.stage == "done" and all(each["finding"] in HARMLESS for each in audit.problems)
+    if is_complete or not_saved:
+        gate.note_audit(connection, audit.scope, AuditResult(not_saved=not_saved, is_complete=is_complete))
 
 
 def _end(connection: Connection, settings: Settings, audit: Audit) -> None:

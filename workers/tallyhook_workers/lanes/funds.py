@@ -48,10 +48,11 @@ def book_notifications(settings: Settings, connection: Connection, tasks: list[T
             continue
         if notification.was_seen:
             outdated += _outdated_causes(order, report)
-        if order.is_funding or _needs_confirming(books, limits.get(order.scope), order, report):
+        is_own = order.scope == notification.scope
+        if is_own and (order.is_funding or _needs_confirming(books, limits.get(order.scope), order, report)):
             _wait_for_query(inbox, books, order, callback)
             continue
-        finding = books.report(name, report, "A callback", key=notification.key).finding
+        finding = books.report(name, report, "A callback", key=notification.key, seen_in=notification.scope).finding
         if finding in ("mismatch", "contradiction"):
             inbox.parked(notification, finding)
         else:

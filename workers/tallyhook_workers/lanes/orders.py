@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.transactions import transaction_time
-from tallyhook_shared.domain.confirmation import Lookup, Ruling, next_daily_query
+from tallyhook_shared.domain.confirmation import Lookup, Ruling, next_daily_query, next_recheck
 from tallyhook_shared.domain.orders import Order
 from tallyhook_shared.domain.submission import History, sending_ends_at, should_send, why_it_failed, why_overdue
 from tallyhook_shared.orders import calls, store
@@ -78,7 +78,14 @@ def record(
     for task, call, answer in replies:
         order = books[call.order.name]
         if order.is_final:
-            reschedule = _next_query(task, order, call, answer, rulings[order.id], books.now)
+            ruling = rulings[order.id]
+            reschedule = _next_query(task, order, call, answer, ruling, books.now)
+            if (
+                ruling
+                and ruling.then == "confirmed"
+                and (wait := next_recheck(order, histories()[order.id], call.started_at))
+            ):
+                reschedule = Reschedule(wait.total_seconds(), 0, CONFIRMING)
         elif call.request and answer:
             history = histories()[order.id]
             reschedule = _next_call(task, order, call, answer, history, books.now)

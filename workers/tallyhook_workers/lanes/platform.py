@@ -1,12 +1,14 @@
 """Calling the platform for one merchant: each kind's steps, the circuit breaker, and the case if it refuses."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection
 
 from tallyhook_shared.cases.store import close_causes, open_cases
 from tallyhook_shared.domain.cases import NewCase, cause
+from tallyhook_shared.domain.scope import Environment, Scope
 from tallyhook_shared.platform.answers import Answer
 from tallyhook_shared.platform.client import PlatformClient
 from tallyhook_shared.queue import channels
@@ -51,18 +53,27 @@ class PlatformCallHandler:
         return results
 
     def review(self, connection: Connection, channel: Channel, replies: Sequence[tuple[Step, Answer | None]]) -> None:
-        if not (answers := [answer for _, answer in replies if answer]):
-            return
-        code = self._merchant.agent_code
+        by_environment: dict[Environment, list[Answer]] = defaultdict(list)
+        for step, answer in replies:
+            if step.request and answer:
+                by_environment[step.request.environment].append(answer)
+        for environment, answers in sorted(by_environment.items()):
+            self._review(connection, channel, Scope(self._merchant.agent_code, environment), answers)
+
+    def _review(self, connection: Connection, channel: Channel, scope: Scope, answers: Sequence[Answer]) -> None:
+        """Judge one environment's answers. Beside production, simulated failures trip no circuit breaker."""
+        is_home = scope == self._merchant.home
+        about = scope.agent_code if is_home else " ".join(scope)
         last = {answer.outcome: answer for answer in answers}
         if last.keys() & {"answered", "not_found", "invalid"}:
             channel.record_success()
-            close_causes(connection, [cause("platform_refused", code)], "the platform accepts calls again")
+            close_causes(connection, [cause("platform_refused", about)], "the platform accepts calls again")
         else:
-            channel.breaker.record_failures(len(answers), answers[-1].summary)
+            if is_home:
+                channel.breaker.record_failures(len(answers), answers[-1].summary)
             if denied := last.get("denied"):
                 detail = f"The platform refuses this merchant's calls: {denied.summary}. Orders wait, and are retried."
-                open_cases(connection, self._settings, [NewCase(self._merchant.home, "platform_refused", code, detail)])
+                open_cases(connection, self._settings, [NewCase(scope, "platform_refused", about, detail)])
         if "throttled" in last:
             channel.hold_for(min(10, 0.1 * 2 ** min(channel.breaker.failures, 7)))
 

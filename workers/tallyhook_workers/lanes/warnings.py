@@ -44,4 +44,5 @@ def _announcement(notification: Received, warning: LiquidationWarning, now: date
         {**warning._asdict(), "payload": orjson.Fragment(notification.body)},  # as it came, so no number loses a digit
         user_id=warning.user_id,
         priority=warning_priority(warning.severity) + (LATE if is_late else 0),
+        occurred_at=warning.occurred_at,
     )

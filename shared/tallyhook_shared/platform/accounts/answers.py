@@ -31,6 +31,7 @@ class Fields(BaseModel):
 class Binding(Fields):
     platform_user_id: Name
     bind_status: Name
+    is_simulated_user: bool | None = None
 
 
 class EntryUrl(Fields):
@@ -51,6 +52,7 @@ class FundingAssets(Fields):
 class Assets(Fields):
     platform_user_id: Name
     environment: str | None = None
+    is_simulated_user: bool | None = None
     wallet_balance: Amount
     available_balance: Amount
     frozen_margin: Amount

@@ -3,13 +3,15 @@
 Those are read after they were stored, behind a watermark. So booking pays nothing for it, and history is covered too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_json, execute, rows_as
+from tallyhook_shared.domain.scope import Scope
+from tallyhook_shared.errors import Refused
 from tallyhook_shared.platform.fields import parse_object, required_name
 
 BATCH = 500
@@ -40,19 +42,46 @@ class _Stored(NamedTuple):
     is_recent: bool  # so its answer may not be recorded yet, or a row with a lower id not committed
 
 
-def save_binding(connection: Connection, agent_code: str, user_id: str, platform_user_id: str) -> None:
-    """Keep the id that binding returned. It replaces one that was only learned."""
+def save_binding(
+    connection: Connection, agent_code: str, user_id: str, platform_user_id: str, is_simulated: bool | None
+) -> None:
+    """Keep what the platform stated about a user. The id replaces one that was only learned."""
     execute(
         connection,
         """
-        INSERT INTO tallyhook.platform_users (user_id, agent_code, platform_user_id)
-        VALUES (:user_id, :agent_code, :platform_user_id)
-        ON CONFLICT (user_id, agent_code) DO UPDATE SET platform_user_id = excluded.platform_user_id
+        INSERT INTO tallyhook.platform_users AS u (user_id, agent_code, platform_user_id, is_simulated)
+        VALUES (:user_id, :agent_code, :platform_user_id, :is_simulated) ON CONFLICT (user_id, agent_code) DO UPDATE
+        SET platform_user_id = excluded.platform_user_id, is_simulated = coalesce(excluded.is_simulated, u.is_simulated)
         """,
         user_id=user_id,
         agent_code=agent_code,
         platform_user_id=platform_user_id,
+        is_simulated=is_simulated,
     )
+
+
+def simulated_marks(connection: Connection, users: Collection[tuple[str, str]]) -> dict[tuple[str, str], bool]:
+    """The platform's `isSimulatedUser` by agent code and user, for those of whom it has said."""
+    select = """
+        SELECT agent_code, user_id, is_simulated FROM jsonb_array_elements(:users) AS wanted, LATERAL (
+            SELECT * FROM tallyhook.platform_users WHERE agent_code = wanted ->> 0 AND user_id = wanted ->> 1 LIMIT 1
+        ) AS found WHERE is_simulated IS NOT NULL
+    """
+    rows = execute(connection, select, users=as_json(list(users))) if users else ()
+    return {(row.agent_code, row.user_id): row.is_simulated for row in rows}
+
+
+def require_usable_id(connection: Connection, scope: Scope, user_id: str) -> None:
+    """Refuse a new user whose id has outer white space, which would be the double of another. A stored one stays."""
+    select = """
+        SELECT EXISTS (SELECT FROM tallyhook.platform_users WHERE user_id = :user_id AND agent_code = :agent_code)
+            OR (:agent_code, :environment) IN (
+                SELECT agent_code, environment FROM tallyhook.orders WHERE user_id = :user_id UNION ALL
+                SELECT agent_code, environment FROM tallyhook.entries WHERE user_id = :user_id UNION ALL
+                SELECT agent_code, environment FROM tallyhook.contacts WHERE user_id = :user_id)
+    """
+    if user_id != user_id.strip() and not execute(connection, select, **scope._asdict(), user_id=user_id).scalar():
+        raise Refused("INVALID_REQUEST", "user_id: must not start or end with a space")
 
 
 def find_platform_user_id(connection: Connection, agent_code: str, user_id: str) -> str | None:

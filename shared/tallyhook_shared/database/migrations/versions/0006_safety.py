@@ -1,0 +1,12 @@
+"""Recovery, the settings that the data depends on, and later queries for failures that rest on "not found"."""
+
+from tallyhook_shared.database.migrate import run_script_beside
+from tallyhook_shared.database.table_locks import lock_together
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    lock_together("orders", "messages", "calls", "audits", "platform_users")
+    run_script_beside(__file__)

@@ -1,0 +1,127 @@
+--------------------------------------------------------------------------------------------------------------- recovery
+
+-- Which database the data was last worked on in, and when. The first process to ask adds the one row.
+CREATE TABLE tallyhook.identity (
+    singleton boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+    lineage   text NOT NULL,
+    timeline  text NOT NULL,
+    worked_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- Postgres empties an unlogged table after a crash, which is also how a disk snapshot starts.
+CREATE UNLOGGED TABLE tallyhook.crash_canary (
+    singleton boolean PRIMARY KEY DEFAULT true CHECK (singleton)
+);
+
+-- The recovery that is under way, if any. The action log has the past ones.
+CREATE TABLE tallyhook.recovery (
+    singleton    boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+    cause        text NOT NULL,
+    began_at     timestamptz NOT NULL DEFAULT now(),
+    renewed_at   timestamptz NOT NULL DEFAULT now(),  -- by a further sign; only later audits and queries count
+    last_work_at timestamptz NOT NULL,
+    backup_at    timestamptz,                         -- as an operator stated it
+    is_rehearsal boolean NOT NULL DEFAULT false,
+    has_lost     boolean NOT NULL DEFAULT false,      -- a replay or an audit has shown that commits were lost
+    audits       jsonb NOT NULL DEFAULT '{}'          -- what the last audit of each environment found
+);
+
+-- The lineage survives restarts, failovers and VACUUM FULL, and no dump, template or logical replica.
+CREATE FUNCTION tallyhook.current_identity(OUT lineage text, OUT timeline text) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    lineage := concat_ws(' ', (pg_control_system()).system_identifier,
+                         (SELECT oid FROM pg_database WHERE datname = current_database()),
+                         CAST(to_regclass('tallyhook.identity') AS oid));
+    timeline := left(pg_walfile_name(pg_current_wal_lsn()), 8);  -- pg_control_checkpoint() can lag
+END $$;
+
+-- What has happened to the database since its identity was stored; null if nothing has. 'new', 'crash' and
+-- 'lossless failover' are harmless. Any other sign means recovery, from the moment that it shows.
+CREATE FUNCTION tallyhook.sign_of_change(lossless_failover boolean) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    stored    tallyhook.identity;
+    present   record;
+    is_recent boolean;
+BEGIN
+    IF pg_is_in_recovery() THEN  -- a standby shows no sign, and can act on nothing
+        RETURN NULL;
+    END IF;
+    SELECT * INTO stored FROM tallyhook.identity;
+    SELECT * INTO present FROM tallyhook.current_identity();
+    IF (stored.lineage, stored.timeline) = (present.lineage, present.timeline)
+       AND EXISTS (SELECT FROM tallyhook.crash_canary) THEN
+        RETURN NULL;
+    END IF;
+    IF stored IS NULL OR NOT (EXISTS (SELECT FROM tallyhook.orders) OR EXISTS (SELECT FROM tallyhook.entries)
+                              OR EXISTS (SELECT FROM tallyhook.messages)) THEN
+        RETURN 'new';
+    END IF;
+    is_recent := abs(extract(epoch FROM now() - stored.worked_at)) <= 300;
+    RETURN CASE WHEN stored.lineage <> present.lineage THEN 'copy'
+                WHEN stored.timeline <> present.timeline
+                    THEN CASE WHEN is_recent AND lossless_failover THEN 'lossless failover' ELSE 'failover' END
+                WHEN is_recent THEN 'crash' ELSE 'snapshot' END;
+END $$;
+
+-- The same rule for use inside a query: when recovery began, or null. A failover counts until a process has noted it.
+CREATE FUNCTION tallyhook.recovering_since() RETURNS timestamptz LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce((SELECT began_at FROM tallyhook.recovery),
+                    CASE WHEN tallyhook.sign_of_change(false) NOT IN ('new', 'crash') THEN now() END);
+END $$;
+
+-- Moves each sequence past the ids in use, which logical replication leaves undone. Only the owner may call setval.
+CREATE FUNCTION tallyhook.advance_sequences() RETURNS void LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    used    record;
+    highest bigint;
+BEGIN
+    FOR used IN
+        SELECT pg_get_serial_sequence(CAST(CAST(attrelid AS regclass) AS text), attname) AS sequence,
+               format('SELECT max(%I) FROM %s', attname, CAST(attrelid AS regclass)) AS query
+        FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+        WHERE relnamespace = to_regnamespace('tallyhook') AND relkind = 'r' AND attidentity <> ''
+        UNION ALL
+        SELECT 'tallyhook.ids', format('SELECT max(id) FROM tallyhook.%I', name)
+        FROM unnest('{notifications, refusals, orders, audits, messages, margins}'::text[]) AS name
+        UNION ALL VALUES
+            ('tallyhook.ids', 'SELECT max(id) FROM tallyhook.deliveries WHERE id <> notification_id'),
+            ('tallyhook.ids', 'SELECT max(subject) FROM tallyhook.cases')  -- which can outlive its row
+    LOOP
+        EXECUTE used.query INTO highest;
+        EXECUTE format('SELECT setval(%L, $1) FROM %s WHERE $1 > last_value - CAST(NOT is_called AS integer)',
+                       used.sequence, used.sequence) USING highest;
+    END LOOP;
+END $$;
+
+-- The settings that a merchant's stored data was made under. They are null until a process has stated them.
+CREATE TABLE tallyhook.merchants (
+    agent_code    tallyhook.name PRIMARY KEY,
+    wallet        text,
+    platform_host text
+);
+
+INSERT INTO tallyhook.merchants (agent_code)
+SELECT agent_code FROM tallyhook.orders UNION SELECT agent_code FROM tallyhook.balances
+UNION SELECT agent_code FROM tallyhook.platform_users;
+
+ALTER TABLE tallyhook.audits ADD started_at timestamptz NOT NULL DEFAULT now();
+ALTER TABLE tallyhook.messages ADD occurred_at timestamptz;
+ALTER TABLE tallyhook.calls ADD code bigint;
+ALTER TABLE tallyhook.platform_users ADD is_simulated boolean;
+
+---------------------------------------------------------------------------------------- failures that rest on "not found"
+
+-- Those of the last month are asked about once more, at most two a second and behind live work.
+WITH presumed AS (
+    UPDATE tallyhook.orders SET unconfirmed_since = coalesce(completed_at, updated_at)
+    WHERE status = 'FAILED' AND unconfirmed_since IS NULL AND original_id IS NULL AND platform_order_id IS NULL
+      AND (settled OR abandoned_at IS NOT NULL) AND updated_at > now() - interval '30 days'
+    RETURNING id, agent_code, environment)
+INSERT INTO tallyhook.tasks (subject, kind, lane, channel, priority, agent_code, environment, delay, due_at)
+SELECT id, 'order', 'platform', agent_code, 3, agent_code, environment, delay, now() + delay * interval '1 second'
+FROM (SELECT *, 0.5 * row_number() OVER () AS delay FROM presumed) AS spread
+ON CONFLICT DO NOTHING;
+
+CREATE INDEX ON tallyhook.orders (unconfirmed_since) WHERE unconfirmed_since IS NOT NULL;

@@ -1,0 +1,41 @@
+"""Recovery: the state of a database that may be a copy of the real one, or an earlier state of it."""
+
+from datetime import datetime
+from typing import Literal, NamedTuple, TypedDict
+
+Cause = Literal["copy", "failover", "snapshot", "operator"]
+Sign = Cause | Literal["new", "crash", "lossless failover"]  # after those three, work goes on
+
+CAUSES: dict[Cause, str] = {
+    "copy": "This is not the database that the data was written in: it was restored, copied, replicated or upgraded",
+    "failover": "Postgres is on a new timeline: a standby was promoted, or a point in time was recovered",
+    "snapshot": "Postgres started from a disk snapshot, or crashed and then had no work for over 5 minutes",
+    "operator": "`tallyhook after-restore` was run",
+}
+
+
+class AuditResult(TypedDict):
+    """What an audit during recovery found in one environment."""
+
+    not_saved: int
+    is_complete: bool  # it read whole lists, from before the last work to after the start of recovery
+
+
+class Recovery(NamedTuple):
+    cause: Cause
+    began_at: datetime
+    renewed_at: datetime  # by a further sign, after which earlier audits and queries no longer count
+    last_work_at: datetime  # before it began
+    backup_at: datetime | None
+    is_rehearsal: bool
+    has_lost: bool  # a replay or an audit has shown that commits were lost
+    audits: dict[str, AuditResult]  # by agent code and environment
+
+    @property
+    def summary(self) -> str:
+        if self.is_rehearsal:
+            return "This database is marked as a rehearsal for good. Nothing leaves it but queries."
+        return f"Tallyhook is in recovery. {CAUSES[self.cause]}. No order is sent, and new money and messages wait."
+
+
+NEXT_STEP = "Run `tallyhook recovery status`, which says what to do."
