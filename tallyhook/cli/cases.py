@@ -70,7 +70,7 @@ def show(
 ) -> None:
     """Show a case: what differs, the evidence, and the actions that fit."""
     from tallyhook.operations.cases import read_case
-    from tallyhook.operations.differences import hidden_differences
+    from tallyhook.operations.lookups.differences import hidden_differences
 
     with open_context(merchant, environment) as context, context.database.transaction() as connection:
         file = read_case(connection, context.settings, context.scope, id)

@@ -10,7 +10,7 @@ import typer
 
 from tallyhook.cli.context import JsonOption, MerchantOption, command_actor, load_settings, open_database, pick_scope
 from tallyhook.cli.output import Operator, print_json, progress, say
-from tallyhook.operations.periods import find_zone
+from tallyhook.operations.reports.periods import find_zone
 from tallyhook_shared.domain.scope import Environment
 from tallyhook_shared.errors import Refused
 

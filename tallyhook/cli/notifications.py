@@ -48,7 +48,7 @@ def show(
     key: str, merchant: MerchantOption = None, environment: EnvironmentOption = None, as_json: JsonOption = False
 ) -> None:
     """Show a notification with its exact body, its deliveries and what became of it."""
-    from tallyhook.operations.timeline import notification_story
+    from tallyhook.operations.lookups.timeline import notification_story
 
     with open_context(merchant, environment) as context, context.database.transaction() as connection:
         story = notification_story(connection, context.scope, key)

@@ -82,7 +82,7 @@ def show(
     order_no: str, merchant: MerchantOption = None, environment: EnvironmentOption = None, as_json: JsonOption = False
 ) -> None:
     """Show an order's timeline: calls, callbacks, entries, messages, cases and actions."""
-    from tallyhook.operations.timeline import order_timeline
+    from tallyhook.operations.lookups.timeline import order_timeline
     from tallyhook_shared.orders.views import order_view
 
     with open_context(merchant, environment) as context, context.database.transaction() as connection:

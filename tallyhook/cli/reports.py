@@ -9,7 +9,7 @@ import typer
 
 from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_context
 from tallyhook.cli.output import check_name, print_json, print_table, say
-from tallyhook.operations.periods import Period, find_zone, period_of
+from tallyhook.operations.reports.periods import Period, find_zone, period_of
 from tallyhook_shared.errors import Refused
 
 app = typer.Typer()
@@ -40,7 +40,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Opening balance, movements by kind and closing balance of a period, for each currency."""
-    from tallyhook.operations import exports, reports
+    from tallyhook.operations.reports import exports, movements
     from tallyhook_shared.database.snapshots import snapshot
 
     if (as_csv or excel) and as_json:
@@ -48,7 +48,7 @@ def report(
     period = _period(first, last, timezone)
     split = {"by_user": by_user or user is not None, "by_direction": by_direction}
     with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
-        lines = reports.report(connection, scope, period, **split, user_id=user)
+        lines = movements.report(connection, scope, period, **split, user_id=user)
         views = (line.view(by_direction=by_direction) for line in lines)
         if as_csv or excel:
             _write(exports.report_csv(lines, period.heading(scope), **split, excel=excel))
@@ -56,7 +56,7 @@ def report(
             print_json({**period.heading(scope), "items": list(views)})
         else:
             say(f"{' '.join(scope)}, {period.first_day} to {period.last_day} ({timezone})")
-            print_table(views, reports.columns(**split))
+            print_table(views, movements.columns(**split))
 
 
 @app.command()
@@ -69,7 +69,7 @@ def export(
     excel: Excel = False,
 ) -> None:
     """Print every entry of a period as CSV, with its order, direction, reference and actor."""
-    from tallyhook.operations import exports
+    from tallyhook.operations.reports import exports
     from tallyhook_shared.database.snapshots import snapshot
 
     period = _period(first, last, timezone)

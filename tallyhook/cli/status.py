@@ -12,7 +12,7 @@ from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.model import Settings
 
 if TYPE_CHECKING:
-    from tallyhook.operations.overview import Overview
+    from tallyhook.operations.lookups.overview import Overview
 
 app = typer.Typer()
 
@@ -23,7 +23,7 @@ OneEnvironment = Annotated[Environment | None, typer.Option("--env", help="Only 
 @app.command()
 def status(merchant: OneMerchant = None, environment: OneEnvironment = None, as_json: JsonOption = False) -> None:
     """Show each lane's backlog, any pause, the open cases, unconfirmed results and the money on hold."""
-    from tallyhook.operations.overview import overview
+    from tallyhook.operations.lookups.overview import overview
 
     settings = load_settings()
     scopes = _scopes(settings, merchant, environment)
@@ -44,7 +44,7 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Find an order or a user by your id or the platform's, a callback by its key, or an adjustment."""
-    from tallyhook.operations.search import search
+    from tallyhook.operations.lookups.search import search
 
     settings = load_settings()
     scopes = _scopes(settings, merchant, environment)

@@ -11,7 +11,7 @@ from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.text import printable
 
 if TYPE_CHECKING:
-    from tallyhook.operations.events import Event
+    from tallyhook.operations.lookups.events import Event
 
 
 def base64(body: bytes | None) -> str | None:

@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse
 
 from tallyhook.console.guards import HEADERS
 from tallyhook.console.receipts import new_form_id
-from tallyhook.operations.differences import hidden_differences
+from tallyhook.operations.lookups.differences import hidden_differences
 from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.text import printable
 

@@ -12,8 +12,8 @@ from tallyhook.console.access import Access, Permission, Place
 from tallyhook.console.receipts import Progress, Result
 from tallyhook.console.rendering import render
 from tallyhook.console.sessions import Session
+from tallyhook.operations.lookups.search import without_pasted_spaces
 from tallyhook.operations.orders import Verdict, read_verdict
-from tallyhook.operations.search import without_pasted_spaces
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.database.pages import PageRequest
 from tallyhook_shared.database.transactions import Database

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook.operations import admitting, events, retrying
+from tallyhook.operations import admitting, retrying
 from tallyhook.operations.case_facts import Facts, read_cases
 from tallyhook.operations.case_kinds import KINDS, KindOfCase
 from tallyhook.operations.case_kinds import Action as Action
-from tallyhook.operations.events import Event
+from tallyhook.operations.lookups import events
+from tallyhook.operations.lookups.events import Event
+from tallyhook.operations.lookups.timeline import in_order
 from tallyhook.operations.messages import count_replayable
 from tallyhook.operations.orders import (
     QUERY_PREVIEW,
@@ -21,7 +23,6 @@ from tallyhook.operations.orders import (
 from tallyhook.operations.previews import Preview, find_family, preview_callback, require_revision, revision_of
 from tallyhook.operations.sending import preview_resend
 from tallyhook.operations.settling import preview_settle, settle_alone
-from tallyhook.operations.timeline import in_order
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.cases.store import close_case, close_causes
 from tallyhook_shared.database.statements import execute

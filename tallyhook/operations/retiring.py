@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook.operations.overview import count_open_cases
+from tallyhook.operations.lookups.overview import count_open_cases
 from tallyhook.operations.retrying import take_operators_turn
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.cases.store import close_causes

@@ -4,7 +4,7 @@ import pytest
 
 from tallyhook.console.pages import month_end
 from tallyhook.local.processes import wait_until
-from tallyhook.operations import exports
+from tallyhook.operations.reports import exports
 from tests.console.chromium import chromium
 from tests.console.operators import HOME, OPERATORS, Operator, words
 from tests.console.tabs import PHONE, Tab

@@ -13,7 +13,7 @@ from tallyhook.operations.bulk import plans
 from tallyhook.operations.bulk.model import Criteria
 from tallyhook.operations.bulk.registry import BulkName
 from tallyhook.operations.case_kinds import KINDS
-from tallyhook.operations.overview import count_open_cases
+from tallyhook.operations.lookups.overview import count_open_cases
 from tallyhook.operations.retrying import Unapplied
 from tallyhook_shared.cases.actions import require_reason
 from tallyhook_shared.domain.cases import CaseKind

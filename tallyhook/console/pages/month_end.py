@@ -15,8 +15,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from tallyhook.console.guards import HEADERS
 from tallyhook.console.requests import ConsoleRequest
-from tallyhook.operations import exports, reports
-from tallyhook.operations.periods import Period, find_zone, period_of, zone_names
+from tallyhook.operations.reports import exports, movements
+from tallyhook.operations.reports.periods import Period, find_zone, period_of, zone_names
 from tallyhook_shared.audits.summary import last_audit
 from tallyhook_shared.database.snapshots import snapshot
 from tallyhook_shared.errors import Refused
@@ -32,7 +32,7 @@ def show(request: ConsoleRequest) -> Response:
     with request.database.transaction() as connection:
         lines = [
             each.view(by_direction=True)
-            for each in reports.report(connection, request.scope, period, by_direction=True)
+            for each in movements.report(connection, request.scope, period, by_direction=True)
         ]
         audit = last_audit(connection, request.scope)
     now = datetime.now(UTC)
@@ -51,7 +51,7 @@ def report_file(request: ConsoleRequest) -> Response:
     period = _period(request)
 
     def make(connection: Connection) -> Iterator[bytes]:
-        lines = reports.report(connection, request.scope, period, by_direction=True)
+        lines = movements.report(connection, request.scope, period, by_direction=True)
         return exports.report_csv(lines, period.heading(request.scope), by_direction=True, excel=True)
 
     return _Download(_pieces(request, make), _file_name(request, "report", period))

@@ -8,8 +8,8 @@ from starlette.responses import Response
 from tallyhook.console.guards import HEADERS
 from tallyhook.console.receipts import Result
 from tallyhook.console.requests import ConsoleRequest
+from tallyhook.operations.lookups.timeline import notification_story, refusal_story
 from tallyhook.operations.retrying import preview_notification_retry, retry_notification
-from tallyhook.operations.timeline import notification_story, refusal_story
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.notifications.store import State, list_notifications, read_body, require_notification
 

@@ -6,8 +6,8 @@ from starlette.responses import Response
 
 from tallyhook.console.pages.order_actions import fitting_verbs
 from tallyhook.console.requests import ConsoleRequest
+from tallyhook.operations.lookups.timeline import order_timeline
 from tallyhook.operations.orders import require_family, settleable_as
-from tallyhook.operations.timeline import order_timeline
 from tallyhook_shared.domain.orders import Status
 from tallyhook_shared.domain.rules import position
 from tallyhook_shared.orders import store

@@ -7,8 +7,8 @@ from tallyhook.console.access import Place
 from tallyhook.console.answers import redirect
 from tallyhook.console.requests import ConsoleRequest
 from tallyhook.console.verdict import find_concerns
-from tallyhook.operations import overview as summary
-from tallyhook.operations import search as lookup
+from tallyhook.operations.lookups import overview as summary
+from tallyhook.operations.lookups import search as lookup
 from tallyhook_shared.cases.store import list_cases
 from tallyhook_shared.database.pages import PageRequest
 

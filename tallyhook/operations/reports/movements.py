@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook.operations.periods import Period
+from tallyhook.operations.reports.periods import Period
 from tallyhook_shared.database.snapshots import stream
 from tallyhook_shared.database.statements import by_name
 from tallyhook_shared.domain.amounts import EXACT, ZERO, format_amount

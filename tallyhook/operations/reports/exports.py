@@ -10,8 +10,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from tallyhook.operations import reports
-from tallyhook.operations.periods import Period
+from tallyhook.operations.reports import movements
+from tallyhook.operations.reports.periods import Period
 from tallyhook_shared.database.snapshots import stream
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.ledger.actors import ACTOR
@@ -63,7 +63,7 @@ def entries_csv(connection: Connection, scope: Scope, period: Period, *, excel: 
 
 
 def report_csv(
-    lines: Iterable[reports.Line],
+    lines: Iterable[movements.Line],
     heading: Mapping[str, str],
     *,
     by_user: bool = False,
@@ -71,7 +71,7 @@ def report_csv(
     excel: bool = False,
 ) -> Iterator[bytes]:
     """A report. A file outlives its command line, so each row repeats the heading: whose money it is, and when."""
-    columns = reports.columns(by_user=by_user, by_direction=by_direction)
+    columns = movements.columns(by_user=by_user, by_direction=by_direction)
     views = (line.view(by_direction=by_direction) for line in lines)
     return _csv([*columns, *heading], ([*map(view.get, columns), *heading.values()] for view in views), excel)
 

@@ -1,0 +1,1 @@
+"""What operators look up: timelines, search, one user, and the overview. Nothing here writes."""

@@ -1,0 +1,1 @@
+"""Closing a period: its movements, and the export of its entries."""
