@@ -28,11 +28,11 @@ def _time(text: str) -> datetime:
 Time = Annotated[datetime, PlainValidator(_time, datetime)]
 
 
-class Ignored(BaseModel):
+class LenientQuery(BaseModel):
     """The query of a route that ignores unknown parameters, because programs written for 0.1 may send some."""
 
 
-class Waiting(Ignored):
+class WaitQuery(LenientQuery):
     wait: float = Field(0, ge=0, le=300, description="Hold the answer until the order is final, up to these seconds.")
 
 
@@ -42,7 +42,7 @@ class NoQuery(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class StrictWaiting(NoQuery, Waiting): ...
+class StrictWaitQuery(NoQuery, WaitQuery): ...
 
 
 class Paging(NoQuery):

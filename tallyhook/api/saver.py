@@ -13,7 +13,7 @@ from tallyhook_shared.database.group_commit import GroupCommit
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Busy, Refused, Unavailable
 from tallyhook_shared.orders.new_orders import Overtaken
-from tallyhook_shared.orders.saving import Adjusted, Outcome, Save, Saved, save_all
+from tallyhook_shared.orders.saving import Save, SavedAdjustment, SavedOrder, SaveResult, save_all
 from tallyhook_shared.settings.model import Settings
 
 log = structlog.get_logger()
@@ -29,12 +29,12 @@ class Saver:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._settings = settings
         self._database = database
-        self._commits = GroupCommit[Save, Outcome | Unavailable | None](
+        self._commits = GroupCommit[Save, SaveResult | Unavailable | None](
             self._write_together, batch_size=_BATCH_SIZE, unknown=Unavailable("the database does not answer")
         )
         self._long_waits = asyncio.Semaphore(_LONG_WAITS_AT_ONCE)
 
-    async def save(self, save: Save) -> Saved | Adjusted:
+    async def save(self, save: Save) -> SavedOrder | SavedAdjustment:
         """Save a request, and return once that is committed. Raises Refused or Unavailable."""
         deadline = time.monotonic() + _DEADLINE_SECONDS
         outcome = await self._commits.submit(save, deadline=deadline)
@@ -46,7 +46,7 @@ class Saver:
             raise outcome
         return outcome
 
-    async def _write_together(self, batch: Sequence[Save]) -> Sequence[Outcome | Unavailable | None]:
+    async def _write_together(self, batch: Sequence[Save]) -> Sequence[SaveResult | Unavailable | None]:
         """Commit a batch. If one request may have failed it, each gets None, and goes on alone and out of the line."""
         try:
             return await self._write(batch, _LOCK_WAIT, seconds=SHARED_SECONDS)
@@ -58,7 +58,7 @@ class Saver:
             log.warning("saving a batch one by one", count=len(batch), error=type(error).__name__)
         return [None] * len(batch)
 
-    async def _write_alone(self, save: Save, deadline: float) -> list[Outcome]:
+    async def _write_alone(self, save: Save, deadline: float) -> list[SaveResult]:
         """Commit one request. Only a few wait long for a lock at once, which leaves connections for all others."""
         with suppress(Busy):
             return await self._write([save], _FIRST_LOCK_WAIT_ALONE)
@@ -67,8 +67,10 @@ class Saver:
                 raise Busy("the database is busy: too many saves wait for a lock")
             return await self._write([save], lock_wait=None)
 
-    async def _write(self, batch: Sequence[Save], lock_wait: str | None, seconds: float | None = None) -> list[Outcome]:
-        def write(connection: Connection) -> list[Outcome]:
+    async def _write(
+        self, batch: Sequence[Save], lock_wait: str | None, seconds: float | None = None
+    ) -> list[SaveResult]:
+        def write(connection: Connection) -> list[SaveResult]:
             return save_all(connection, self._settings, batch, lock_wait=lock_wait)
 
         while True:  # each new attempt finds one more of the batch's orders saved, so this ends

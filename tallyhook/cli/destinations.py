@@ -30,12 +30,12 @@ _UNCONFIRMED = (
 @app.command("list")
 def list_(merchant: MerchantOption = None, env: EnvironmentOption = None, as_json: JsonOption = False) -> None:
     """List destinations with their health and their undelivered messages."""
-    from tallyhook_shared.messages.destinations import Standing, list_destinations
+    from tallyhook_shared.messages.destinations import DestinationStatus, list_destinations
 
     with open_context(merchant, env) as (settings, scope, database), database.transaction() as connection:
         listed = list_destinations(connection, settings, scope)
     rows = [each._asdict() | ({} if as_json else {"types": ", ".join(each.types)}) for each in listed]
-    print_page(rows, None, Standing._fields, title="Destinations", as_json=as_json)
+    print_page(rows, None, DestinationStatus._fields, title="Destinations", as_json=as_json)
 
 
 @app.command("test")

@@ -79,10 +79,10 @@ def verify(
 ) -> None:
     """Check every balance, entry and order against each other. Exits 1 on any difference."""
     from tallyhook_shared.database.snapshots import snapshot
-    from tallyhook_shared.maintenance.verification import CHECKS, Selection, count_rows
+    from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter, count_rows
 
     settings = load_settings()
-    selection = Selection(None if merchant is None else pick_merchant(settings, merchant)[1].agent_code, env)
+    selection = LedgerFilter(None if merchant is None else pick_merchant(settings, merchant)[1].agent_code, env)
     found, listed = 0, []
     with open_database(settings) as database, snapshot(database) as connection, progress() as bar:
         checked = count_rows(connection, selection)

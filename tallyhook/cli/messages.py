@@ -22,7 +22,7 @@ from tallyhook_shared.errors import Refused
 from tallyhook_shared.text import is_name
 
 if TYPE_CHECKING:
-    from tallyhook_shared.messages.store import Selection
+    from tallyhook_shared.messages.store import MessageFilter
 
 app = typer.Typer(help="Messages to destinations.")
 
@@ -51,11 +51,11 @@ def list_(
 ) -> None:
     """List messages, newest first."""
     from tallyhook_shared.database.pages import PageRequest
-    from tallyhook_shared.messages.store import Selection, list_messages
+    from tallyhook_shared.messages.store import MessageFilter, list_messages
 
     with open_context(merchant, env) as (_, scope, database), database.transaction() as connection:
         page = list_messages(
-            connection, scope, PageRequest(limit, cursor), Selection(state, destination, type, order_no)
+            connection, scope, PageRequest(limit, cursor), MessageFilter(state, destination, type, order_no)
         )
     print_page([each.view() for each in page.items], page.next_cursor, _COLUMNS, title="Messages", as_json=as_json)
 
@@ -70,10 +70,12 @@ def show(
 ) -> None:
     """Show a message with its body."""
     from tallyhook_shared.database.pages import PageRequest
-    from tallyhook_shared.messages.store import Selection, list_messages, read_body
+    from tallyhook_shared.messages.store import MessageFilter, list_messages, read_body
 
     with open_context(merchant, env) as (_, scope, database), database.transaction() as connection:
-        copies = list_messages(connection, scope, PageRequest(), _with_id(Selection(destination=destination), id)).items
+        copies = list_messages(
+            connection, scope, PageRequest(), _with_id(MessageFilter(destination=destination), id)
+        ).items
         if not copies:
             raise Refused("UNKNOWN_MESSAGE", f"{scope.environment} has no message {id}")
         if len(copies) > 1:
@@ -106,13 +108,13 @@ def replay(
     from tallyhook.operations.bulk.model import Criteria
     from tallyhook.operations.bulk.plans import make_plan
     from tallyhook_shared.messages.destinations import find_destination
-    from tallyhook_shared.messages.store import Selection
+    from tallyhook_shared.messages.store import MessageFilter
 
     settings = load_settings()
     scope = pick_scope(settings, merchant, env)
     if destination is not None:
         find_destination(settings, scope, destination)
-    which = _with_id(Selection(state, destination, type, order_no), id)
+    which = _with_id(MessageFilter(state, destination, type, order_no), id)
     with open_database(settings) as database:
         with database.transaction(long=True) as connection:
             plan = make_plan(connection, settings, scope, "replay", Criteria(messages=which))
@@ -131,7 +133,7 @@ def replay(
         raise typer.Exit(130)
 
 
-def _with_id(which: "Selection", id: str | None) -> "Selection":
+def _with_id(which: "MessageFilter", id: str | None) -> "MessageFilter":
     if id is None:
         return which
     if not is_name(id):

@@ -11,7 +11,7 @@ from tallyhook.cli.times import parse_time
 from tallyhook_shared.errors import Refused
 
 if TYPE_CHECKING:
-    from tallyhook.operations.recovery import Standing
+    from tallyhook.operations.recovery import RecoveryStatus
 
 app = typer.Typer(help="See and end the recovery of a restored, copied or failed-over database.")
 
@@ -139,14 +139,14 @@ def accept_settings(reason: Reason, operator: Operator, yes: Yes = False) -> Non
     say("The settings are accepted. Start every process with them.")
 
 
-def _effect(standing: "Standing", orders: int, nothing_lost: bool) -> str:
+def _effect(standing: "RecoveryStatus", orders: int, nothing_lost: bool) -> str:
     released = f"Waiting messages are released: {standing.waiting_messages:,}."
     if nothing_lost:
         return f"Orders that count as unsent are sent. Undecided orders: {standing.undecided_orders:,}. {released}"
     return f"The version of each order is raised and announced: {orders:,}. {released}\n{_LOST_FOR_GOOD}"
 
 
-def _print_standing(standing: "Standing | None", as_json: bool) -> None:
+def _print_standing(standing: "RecoveryStatus | None", as_json: bool) -> None:
     if standing is None:
         print_json({"recovering": False}) if as_json else say("Tallyhook is not in recovery.")
         return

@@ -24,7 +24,7 @@ class Result(NamedTuple):
     progress: Progress | None = None  # set while batches remain: the next one is given it
 
 
-class Receipt(NamedTuple):
+class FormReceipt(NamedTuple):
     """A form's stored result."""
 
     result: Result
@@ -61,13 +61,13 @@ def act_once(connection: Connection, scope: Scope, form_id: str, step: Callable[
     return result
 
 
-def find_receipt(connection: Connection, scope: Scope, form_id: str) -> Receipt | None:
+def find_receipt(connection: Connection, scope: Scope, form_id: str) -> FormReceipt | None:
     select = """
         SELECT result, written_at FROM tallyhook.receipts
         WHERE form_id = :form_id AND agent_code = :agent_code AND environment = :environment
     """
     row = execute(connection, select, **scope._asdict(), form_id=form_id).first()
-    return Receipt(Result(**row.result), row.written_at) if row else None
+    return FormReceipt(Result(**row.result), row.written_at) if row else None
 
 
 def forget_old_receipts(connection: Connection) -> None:

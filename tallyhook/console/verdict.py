@@ -42,7 +42,7 @@ def find_concerns(connection: Connection, request: ConsoleRequest) -> list[Conce
     scopes = {place.scope for place in places}
     own = {name: target for name, target in targets(request.settings).items() if target.scope in scopes}
     states = channels.read_all(connection)
-    heartbeat_age = upkeep.chore_ages(connection).get(upkeep.HEARTBEAT)
+    heartbeat_age = upkeep.job_ages(connection).get(upkeep.HEARTBEAT)
     recovery = gate.read(connection, request.settings)
     found = [
         *([Concern(judgements.judge_recovery(recovery), request.place.url("cases"))] if recovery else []),

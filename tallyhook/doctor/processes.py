@@ -33,7 +33,7 @@ def check_workers(settings: Settings) -> Iterator[Finding]:
 
 def check_scheduler(database: Database) -> Iterator[Finding]:
     with database.transaction() as connection:
-        age = upkeep.chore_ages(connection).get(upkeep.HEARTBEAT)
+        age = upkeep.job_ages(connection).get(upkeep.HEARTBEAT)
     yield judge_scheduler(age)
 
 

@@ -118,7 +118,7 @@ def _recovery(recovery: Recovery | None) -> Metric:
 
 
 def _chores(connection: Connection) -> Iterator[Metric]:
-    ages = {(name,): age.total_seconds() for name, age in upkeep.chore_ages(connection).items()}
+    ages = {(name,): age.total_seconds() for name, age in upkeep.job_ages(connection).items()}
     heartbeat = ages.pop((upkeep.HEARTBEAT,), math.inf)
     yield gauge("scheduler_heartbeat_age_seconds", "Since a scheduler last ran; +Inf if never.", (), {(): heartbeat})
     yield gauge("chore_age_seconds", "Since each periodic job was last finished.", ("chore",), ages)

@@ -33,7 +33,7 @@ from tallyhook_shared.domain.submission import History
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.notifications.parked import release_parked
 from tallyhook_shared.notifications.refusals import read_refusals
-from tallyhook_shared.notifications.store import Outcome, read_body
+from tallyhook_shared.notifications.store import CallbackOutcome, read_body
 from tallyhook_shared.orders import calls
 from tallyhook_shared.settings.model import Settings
 
@@ -149,7 +149,7 @@ def hold_case(
     verdict: Verdict | None,
 ) -> Facts:
     """Take the operators' turn, and check that the case is as it was shown and that the action fits it."""
-    retrying.take_operators_turn(connection, scope)
+    retrying.lock_operator_actions(connection, scope)
     facts = _gather(connection, settings, scope, case_id)
     require_revision(revision, facts.revision)
     _require_fit(facts, action, verdict)
@@ -168,7 +168,7 @@ def admit_case(connection: Connection, settings: Settings, case: Case, by: Actor
 def dismiss_case(connection: Connection, case: Case, by: Actor) -> str:
     done = f"Case {case.id} is dismissed."
     close_case(connection, case, f"dismissed by {by.operator}: {by.reason}")
-    release_parked(connection, case, Outcome("failed", "dismissed"))
+    release_parked(connection, case, CallbackOutcome("failed", "dismissed"))
     record_action(connection, case.scope, by, "dismiss", done, case_id=case.id, order_no=case.order_no)
     return done
 

@@ -6,7 +6,7 @@ from tallyhook_shared.cases.store import cases_about, close_case, close_causes
 from tallyhook_shared.domain.cases import Case
 from tallyhook_shared.domain.orders import Order
 from tallyhook_shared.notifications.parked import release_parked
-from tallyhook_shared.notifications.store import Outcome
+from tallyhook_shared.notifications.store import CallbackOutcome
 
 
 def close_settled(connection: Connection, settled: Order, resolution: str, case: Case | None) -> None:
@@ -27,6 +27,6 @@ def close_settled(connection: Connection, settled: Order, resolution: str, case:
     answered |= {case.id: case} if case else {}
     for each in answered.values():
         close_case(connection, each, resolution)
-        release_parked(connection, each, Outcome("processed", "settled"))
+        release_parked(connection, each, CallbackOutcome("processed", "settled"))
     closed = (each for each in found if each.closed_at or each.id in answered)
     close_causes(connection, [each.cause for each in closed if each.cause], resolution)

@@ -8,7 +8,7 @@ from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.cases.store import close_causes
 from tallyhook_shared.database.statements import as_array, execute
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.messages.store import Selection, close_given_up
+from tallyhook_shared.messages.store import MessageFilter, close_given_up
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.registry import requeue
 
@@ -16,7 +16,7 @@ _AT_ONCE = 5000
 
 
 def find_replayable(
-    connection: Connection, settings: Settings, scope: Scope, which: Selection, limit: int | None = None
+    connection: Connection, settings: Settings, scope: Scope, which: MessageFilter, limit: int | None = None
 ) -> Sequence[int]:
     """List the finished messages that match, oldest first. One whose destination is not in the settings is left out.
 
@@ -27,7 +27,7 @@ def find_replayable(
     return execute(connection, select, **values, limit=limit).scalars().all()
 
 
-def count_replayable(connection: Connection, settings: Settings, scope: Scope, which: Selection) -> int:
+def count_replayable(connection: Connection, settings: Settings, scope: Scope, which: MessageFilter) -> int:
     condition, values = _replayable(settings, scope, which)
     return int(execute(connection, f"SELECT count(*) FROM tallyhook.messages WHERE {condition}", **values).scalar_one())
 
@@ -60,12 +60,12 @@ def replay(connection: Connection, scope: Scope, ids: Sequence[int], by: Actor, 
     return len(ids)
 
 
-def with_default_state(which: Selection) -> Selection:
+def with_default_state(which: MessageFilter) -> MessageFilter:
     is_named = which.id is not None or which.message_id is not None
     return which if which.state or is_named else which._replace(state="failed")
 
 
-def _replayable(settings: Settings, scope: Scope, which: Selection) -> tuple[str, Mapping[str, object]]:
+def _replayable(settings: Settings, scope: Scope, which: MessageFilter) -> tuple[str, Mapping[str, object]]:
     named = scope._asdict() | with_default_state(which)._asdict()
     equal = {name: value for name, value in named.items() if value is not None}
     conditions = ["state <> 'pending'", "destination = ANY (:known)", *(f"{name} = :{name}" for name in equal)]

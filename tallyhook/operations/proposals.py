@@ -14,7 +14,7 @@ from tallyhook.operations.case_facts import read_cases
 from tallyhook.operations.cases import hold_case
 from tallyhook.operations.orders import FinalStatus, Verdict, preview_settlement, require_family, settle_order
 from tallyhook.operations.previews import Preview, require_revision, revision_of
-from tallyhook.operations.retrying import take_operators_turn
+from tallyhook.operations.retrying import lock_operator_actions
 from tallyhook.operations.totals import Total, describe_totals, total_of_orders
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.database.pages import Page, PageRequest, read_page
@@ -128,7 +128,7 @@ def approve(connection: Connection, settings: Settings, scope: Scope, id: int, b
 
     One order is settled at once. For a bulk settle the approved plan is returned, and the caller runs it.
     """
-    take_operators_turn(connection, scope)
+    lock_operator_actions(connection, scope)
     proposal = read_proposal(connection, scope, id)
     if by.operator == proposal.proposer:
         raise Refused("OWN_PROPOSAL", "you proposed this settle, so another operator must approve it")
@@ -144,7 +144,7 @@ def approve(connection: Connection, settings: Settings, scope: Scope, id: int, b
 
 def reject(connection: Connection, scope: Scope, id: int, by: Actor) -> None:
     """Reject a proposal. Its proposer may do so too, to withdraw it. Raises Refused."""
-    take_operators_turn(connection, scope)
+    lock_operator_actions(connection, scope)
     proposal = read_proposal(connection, scope, id)
     _require_waiting(proposal)
     _decide(connection, scope, proposal, "rejected", "reject settle", by)

@@ -22,7 +22,7 @@ from tallyhook_shared.settings.model import Settings
 _AUDIT_MARGIN = timedelta(hours=1)  # the platform's clock dates its orders
 
 
-class Standing(NamedTuple):
+class RecoveryStatus(NamedTuple):
     """A recovery, with what waits for it and what it waits for."""
 
     recovery: Recovery
@@ -32,14 +32,14 @@ class Standing(NamedTuple):
     steps: list[str]  # that are left before it can be finished
 
 
-class Finished(NamedTuple):
+class FinishReport(NamedTuple):
     version: int | None = None  # None if nothing was lost
     raised: int = 0
     announced: int = 0
     presumed_sent: int = 0
 
 
-def read_standing(connection: Connection, settings: Settings) -> Standing | None:
+def read_standing(connection: Connection, settings: Settings) -> RecoveryStatus | None:
     if not (recovery := gate.read(connection, settings)):
         return None
     unqueried = len(recovering.unqueried_orders(connection, settings, recovery))
@@ -47,10 +47,10 @@ def read_standing(connection: Connection, settings: Settings) -> Standing | None
     if unqueried:
         steps.append(f"Let the workers run until they have queried every undecided order. Left: {unqueried:,}.")
     messages = sum(each.items for each in waiting_messages(connection))
-    return Standing(recovery, len(store.undecided(connection, settings.scopes)), unqueried, messages, steps)
+    return RecoveryStatus(recovery, len(store.undecided(connection, settings.scopes)), unqueried, messages, steps)
 
 
-def require_finishable(standing: Standing | None, *, nothing_lost: bool, force: bool) -> Standing:
+def require_finishable(standing: RecoveryStatus | None, *, nothing_lost: bool, force: bool) -> RecoveryStatus:
     if standing is None:
         raise Refused("NOT_RECOVERING", "Tallyhook is not in recovery, so nothing was changed")
     gate.refuse_in_rehearsal(standing.recovery)
@@ -70,18 +70,18 @@ def finish(
     nothing_lost: bool = False,
     force: bool = False,
     show: Callable[[int], None] = lambda raised: None,
-) -> Finished:
+) -> FinishReport:
     """End recovery. Until the last transaction nothing leaves, so it can be interrupted and repeated."""
 
-    def hold(connection: Connection) -> Standing:
+    def hold(connection: Connection) -> RecoveryStatus:
         gate.lock(connection, settings)
         return require_finishable(read_standing(connection, settings), nothing_lost=nothing_lost, force=force)
 
-    done, last_id = Finished(), 0
+    done, last_id = FinishReport(), 0
     with database.transaction(long=True) as connection:
         recovery = hold(connection).recovery
         if not nothing_lost:
-            done = Finished(recovering.set_first_version(connection))
+            done = FinishReport(recovering.set_first_version(connection))
     while not nothing_lost:
         with database.transaction() as connection:
             if not (batch := recovering.raise_versions(connection, settings, recovery, last_id)):

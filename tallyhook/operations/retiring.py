@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from tallyhook.operations.lookups.overview import count_open_cases
-from tallyhook.operations.retrying import take_operators_turn
+from tallyhook.operations.retrying import lock_operator_actions
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.cases.store import close_causes
 from tallyhook_shared.database.statements import execute, rows_as
@@ -14,7 +14,7 @@ from tallyhook_shared.domain.cases import Case, CaseKind
 from tallyhook_shared.domain.scope import ENVIRONMENTS, Environment, Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.notifications.parked import release_parked
-from tallyhook_shared.notifications.store import Outcome
+from tallyhook_shared.notifications.store import CallbackOutcome
 from tallyhook_shared.queue.backlog import backlog_by_lane
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
@@ -64,7 +64,7 @@ def retire(connection: Connection, settings: Settings, agent_code: str, by: Acto
 
     The cases give up their causes, so that whatever is still wrong opens a new one if the merchant comes back.
     """
-    take_operators_turn(connection, Scope(agent_code, ENVIRONMENTS[0]))
+    lock_operator_actions(connection, Scope(agent_code, ENVIRONMENTS[0]))
     note, done = printable(f"retired by {by.operator}", 200), []
     for remains in (each for each in read_remains(connection, settings, agent_code) if each.is_open):
         scope = Scope(agent_code, remains.environment)
@@ -73,7 +73,7 @@ def retire(connection: Connection, settings: Settings, agent_code: str, by: Acto
         cases = rows_as(Case, execute(connection, select, **scope._asdict()))
         close_causes(connection, [case.cause for case in cases if case.cause], note)
         for case in cases:
-            release_parked(connection, case, Outcome("failed", note))
+            release_parked(connection, case, CallbackOutcome("failed", note))
         done.append(
             f"Retired in {scope.environment}. Tasks dropped: {dropped}. Cases closed: {len(cases)}. "
             f"Orders left undecided: {remains.undecided_orders}."

@@ -14,7 +14,7 @@ from tallyhook_shared.database.statements import execute
 from tallyhook_shared.domain.cases import Case
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.messages.store import Selection
+from tallyhook_shared.messages.store import MessageFilter
 from tallyhook_shared.notifications.store import BY_SCOPE, read_body
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.registry import requeue
@@ -69,11 +69,11 @@ def _replay(connection: Connection, settings: Settings, case: Case, by: Actor) -
     return bool(messages.replay(connection, case.scope, ids, by, case_id=case.id))
 
 
-def messages_of(case: Case) -> Selection:
-    return Selection(id=case.subject) if case.subject else Selection(destination=case.destination)
+def messages_of(case: Case) -> MessageFilter:
+    return MessageFilter(id=case.subject) if case.subject else MessageFilter(destination=case.destination)
 
 
-def take_operators_turn(connection: Connection, scope: Scope) -> None:
+def lock_operator_actions(connection: Connection, scope: Scope) -> None:
     """Take the lock that lets a merchant's operators act one at a time.
 
     A case's own row cannot be the lock, since it is the last to be taken.

@@ -14,7 +14,7 @@ from tallyhook_shared.errors import Refused
 from tallyhook_shared.ledger.adjustments import Adjustment
 from tallyhook_shared.orders.books import Books
 from tallyhook_shared.orders.new_orders import OrderRequest, ReversalRequest
-from tallyhook_shared.orders.saving import Adjusted, Save, save_all
+from tallyhook_shared.orders.saving import Save, SavedAdjustment, save_all
 from tests.harness.site import PRODUCTION
 
 SIMULATED = Scope("SHOP01", "simulated")
@@ -100,7 +100,7 @@ class PaperWallet:
 def shown(outcome):
     if isinstance(outcome, Refused):
         return outcome.code
-    if isinstance(outcome, Adjusted):
+    if isinstance(outcome, SavedAdjustment):
         return outcome.is_new, outcome.entry.reference, (outcome.entry.available_after, outcome.entry.held_after)
     order, original = outcome.order, outcome.original and (outcome.original.order_no, outcome.original.version)
     return outcome.is_new, order.order_no, order.status, order.version, order.amount, order.metadata, original

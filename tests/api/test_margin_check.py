@@ -6,7 +6,7 @@ import pytest
 
 from tallyhook.simulator import Step
 from tallyhook_shared.platform.accounts.margin import read_margins
-from tallyhook_workers.chores import do_chores
+from tallyhook_workers.periodic_jobs import run_due_jobs
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def site(new_site):
 def check(site):
     """Returns the balances that the metric would show, and the kinds of the open cases."""
     site.pass_time(61)
-    do_chores(site.database, site.settings)
+    run_due_jobs(site.database, site.settings)
     site.work()
     with site.database.transaction() as connection:
         return [margin.balance for margin in read_margins(connection)], site.case_kinds()

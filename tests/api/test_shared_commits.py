@@ -13,7 +13,7 @@ from tallyhook.api.saver import Saver
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Refused, Unavailable
 from tallyhook_shared.orders.new_orders import OrderRequest
-from tallyhook_shared.orders.saving import Save, Saved
+from tallyhook_shared.orders.saving import Save, SavedOrder
 from tests.harness.site import PRODUCTION
 from tests.ingress.proxy import Proxy
 
@@ -147,7 +147,7 @@ def test_two_replicas_with_the_same_orders_save_each_once(site, patient, directi
     with psycopg.connect(site.database_url, autocommit=True) as gate:
         gate.execute("SELECT pg_advisory_lock(1)")
         first, second = asyncio.run(save(gate))
-    assert [Saved(each.order, False) for each in first[:accepted] if each.is_new] == second[:accepted]
+    assert [SavedOrder(each.order, False) for each in first[:accepted] if each.is_new] == second[:accepted]
     assert all(isinstance(each, Refused) for each in first[accepted:] + second[accepted:])
     assert len(stored(site)) == accepted
     assert site.balance() == (("0", "15") if direction == "IN" else ("15", "0"))

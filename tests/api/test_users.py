@@ -7,7 +7,7 @@ import pytest
 
 from tallyhook.simulator import Step
 from tallyhook_shared.platform.accounts import users
-from tallyhook_workers.chores import CHORES
+from tallyhook_workers.periodic_jobs import JOBS
 from tests.api.tokens import SHOP, call, error_of
 from tests.harness import bodies
 
@@ -21,7 +21,7 @@ def site(new_site):
 
 def learn(site):
     """Runs the chore until it has no more to do, and returns the ids that are stored."""
-    (chore,), more = [each for each in CHORES if each.name == "learn user ids"], True
+    (chore,), more = [each for each in JOBS if each.name == "learn user ids"], True
     while more:
         with site.database.transaction() as connection:
             more = chore.step(connection, site.settings)

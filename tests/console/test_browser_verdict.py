@@ -31,7 +31,7 @@ def rule_of(alert):
 
 def beat(site):
     with site.database.transaction() as connection:
-        upkeep.mark_chore_done(connection, upkeep.HEARTBEAT)
+        upkeep.mark_job_done(connection, upkeep.HEARTBEAT)
 
 
 def verdict(tab, **where):

@@ -7,7 +7,7 @@ from tallyhook.simulator import Quirks, Step
 from tallyhook_shared.audits import listing, store
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.queue.tasks import Task
-from tallyhook_workers import chores
+from tallyhook_workers import periodic_jobs
 from tallyhook_workers.engine.claims import Claims
 from tallyhook_workers.lanes.platform import PlatformCallHandler
 from tests.harness import bodies
@@ -35,7 +35,7 @@ def page(*rows, total=None):
 
 def pass_time(site, seconds):
     site.pass_time(seconds)
-    chores.do_chores(site.database, site.settings)
+    periodic_jobs.run_due_jobs(site.database, site.settings)
 
 
 def test_what_was_missed_is_booked_and_each_difference_has_one_case_until_its_cause_is_gone(site, commands):

@@ -13,7 +13,7 @@ import pytest
 
 from tallyhook.simulator import Step
 from tallyhook_shared.ledger import subtotals
-from tallyhook_workers import chores
+from tallyhook_workers import periodic_jobs
 
 ZONE = ("--timezone", "Asia/Singapore")
 NOVEMBER = ("--from", "2024-11-01", "--to", "2024-11-30", *ZONE)
@@ -80,7 +80,7 @@ def test_a_month_closes_and_its_gross_sums_are_the_platforms(site, commands, mon
     site.pass_time(60)
     site.work()
     date_new_entries(site, "2024-12-01 00:00+08")  # still November in UTC
-    chores.do_chores(site.database, site.settings)
+    periodic_jobs.run_due_jobs(site.database, site.settings)
     assert bool(site.sql("SELECT FROM tallyhook.subtotals")) == (block == 3)
 
     november, december = (

@@ -10,7 +10,7 @@ import uvloop
 
 from tallyhook import Message
 from tallyhook_shared.database.statements import as_json
-from tallyhook_shared.domain.deliveries import Outgoing
+from tallyhook_shared.domain.deliveries import OutgoingMessage
 from tallyhook_shared.settings.destinations import AppriseDestination
 from tallyhook_workers.destinations.apprise import AppriseSender
 from tallyhook_workers.destinations.services import SERVICES
@@ -114,7 +114,7 @@ def send(name, url=None, contact=None, **settings):
     sample = Message.sample("liquidation.warning")
     body = as_json({"type": sample.type, "timestamp": sample.timestamp, "data": sample.data})
     return uvloop.run(
-        sender.send(Outgoing(1, "msg_1", sample.type, "user-1", body, contact={"it": contact or URLS[name][1]}))
+        sender.send(OutgoingMessage(1, "msg_1", sample.type, "user-1", body, contact={"it": contact or URLS[name][1]}))
     )
 
 

@@ -17,11 +17,11 @@ from tenacity import wait_none
 from tallyhook.simulator import PASSING_FAULTS, Faults, Quirks
 from tallyhook_shared.domain.orders import TRANSFER_ALL_DIRECTIONS, Direction
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.maintenance.verification import CHECKS, Selection
+from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter
 from tallyhook_shared.orders.abandoning import abandon
 from tallyhook_shared.orders.new_orders import OrderRequest, ReversalRequest
 from tallyhook_shared.platform.client import PlatformClient
-from tallyhook_workers.chores import do_chores
+from tallyhook_workers.periodic_jobs import run_due_jobs
 from tests.harness.saves import save_one
 from tests.harness.site import PRODUCTION
 from tests.money import operators
@@ -175,7 +175,7 @@ class History:
                 self.site.pass_time(seconds)
                 self.platform.pass_time(seconds)
             if seconds >= HOUR:
-                do_chores(self.site.database, self.site.settings)
+                run_due_jobs(self.site.database, self.site.settings)
             for _ in range(3):  # a circuit breaker that opens meanwhile would hold the rest up until the next wait
                 self.site.sql("UPDATE tallyhook.channels SET closed_until = now()")
                 self.site.work("funds", "platform")
@@ -254,7 +254,7 @@ def test_every_order_ends_with_the_platforms_status_or_with_a_case(new_site, mon
     assert list(problems(history)) == []
     assert site.platform.numbers_seen() <= set(history.saved)
     with site.database.transaction(long=True) as connection:
-        assert [each for check in CHECKS for each in check(connection, Selection())] == []
+        assert [each for check in CHECKS for each in check(connection, LedgerFilter())] == []
     actions = {"settle", "settle under a call", "resend", "cancel", "abandon", "dismiss", "pause", "resume", "limit"}
     assert set(+history.done) == actions
     print(len(history.saved), "orders and reversals;", dict(history.done))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tallyhook_workers.chores import do_chores
+from tallyhook_workers.periodic_jobs import run_due_jobs
 from tests.harness import first_release
 from tests.money import operators
 from tests.money.clock import after, statuses
@@ -31,7 +31,7 @@ def test_results_that_the_first_release_never_confirmed_get_their_contradictions
     assert (site.sql("SELECT FROM tallyhook.tasks"), site.cases()) == ([], [])
 
     assert site.run("migrate").returncode == 0
-    do_chores(site.database, site.settings)
+    run_due_jobs(site.database, site.settings)
     after(site, 5)
 
     assert {case["order_no"]: case["kind"] for case in site.cases()} == dict.fromkeys(

@@ -14,7 +14,7 @@ from tallyhook.local.postgres import Postgres
 from tallyhook.local.processes import free_port
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
-from tallyhook_workers.chores import do_chores
+from tallyhook_workers.periodic_jobs import run_due_jobs
 from tests.harness import bodies
 from tests.harness.servers import serving
 
@@ -107,7 +107,7 @@ def test_postgres_settings_that_can_lose_a_commit_are_named(tmp_path):
 
 def test_a_silent_scheduler_and_a_stalled_lane_are_problems(site):
     assert (levels(site, "scheduler"), levels(site, "queue")) == (["problem"], ["ok"])
-    do_chores(site.database, site.settings)
+    run_due_jobs(site.database, site.settings)
     assert levels(site, "scheduler") == ["ok"]
 
     site.send(bodies.warning(1))
@@ -182,12 +182,12 @@ def test_named_tokens_are_listed_and_one_of_them_must_be_able_to_save_orders(new
 
 
 def test_a_step_back_of_postgres_clock_is_told_of_for_a_day(site):
-    do_chores(site.database, site.settings)
+    run_due_jobs(site.database, site.settings)
     assert levels(site, "clock") == ["ok"]
 
     site.pass_time(-3600)
     before_the_scheduler = findings(site, "clock")
-    do_chores(site.database, site.settings)
+    run_due_jobs(site.database, site.settings)
 
     for _, step in (before_the_scheduler, findings(site, "clock")):
         assert (step.level, "stepped back by at least 3," in step.detail) == ("advice", True)

@@ -10,7 +10,7 @@ from tallyhook.local.processes import wait_until
 from tallyhook.local.redis import Redis
 from tallyhook_shared.queue.lanes import LANES
 from tallyhook_shared.queue.wakeups import Wakeups
-from tallyhook_workers.chores import do_chores
+from tallyhook_workers.periodic_jobs import run_due_jobs
 from tests.harness import bodies
 
 BROKER_PASSWORD = "password-of-the-broker"
@@ -48,7 +48,7 @@ def test_flower_shows_lanes_workers_and_passes_to_those_who_log_in_and_the_docto
         return [ast.literal_eval(each["result"]) for each in passes("SUCCESS") if each["name"] == "tallyhook.funds"]
 
     def doctor():
-        do_chores(site.database, site.settings)
+        run_due_jobs(site.database, site.settings)
         result = tallyhook(site, "doctor", "--json")
         return result.exit_code, json.loads(result.stdout)["findings"]
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tallyhook_shared.database.snapshots import snapshot
-from tallyhook_shared.maintenance.verification import CHECKS, Selection, count_rows
+from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter, count_rows
 from tests.harness import bodies
 
 UNGUARDED = "SET session_replication_role = replica; SET search_path = tallyhook; "
@@ -51,7 +51,7 @@ def test_each_kind_of_damage_is_found(site):
     def kinds_found(statement):
         with site.database.engine.connect() as connection:  # which rolls the damage back
             connection.exec_driver_sql(UNGUARDED + statement)
-            return {found.kind for check in CHECKS for found in check(connection, Selection())}
+            return {found.kind for check in CHECKS for found in check(connection, LedgerFilter())}
 
     assert {statement: kinds_found(statement) for statement in DAMAGE} == DAMAGE
 
@@ -88,9 +88,9 @@ def test_every_difference_is_counted_though_only_the_first_are_kept(site, tallyh
 
 def test_all_checks_see_one_moment_and_block_no_writer(site):
     with snapshot(site.database) as connection:
-        before = count_rows(connection, Selection())
+        before = count_rows(connection, LedgerFilter())
         site.fund("1", user="user-2")
         damage(site, "UPDATE balances SET held = 1")
 
-        assert count_rows(connection, Selection()) == before
-        assert [found for check in CHECKS for found in check(connection, Selection())] == []
+        assert count_rows(connection, LedgerFilter()) == before
+        assert [found for check in CHECKS for found in check(connection, LedgerFilter())] == []

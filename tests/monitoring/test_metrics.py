@@ -7,7 +7,7 @@ import yaml
 from prometheus_client import REGISTRY, generate_latest
 
 from tallyhook.local.processes import free_port, wait_until
-from tallyhook_workers.chores import do_chores
+from tallyhook_workers.periodic_jobs import run_due_jobs
 from tests.harness import bodies
 from tests.monitoring.margins import store_margin
 from tests.monitoring.scrape import Scrape, samples
@@ -34,7 +34,7 @@ def test_a_backlog_and_its_age_show_with_no_worker_and_no_redis(new_site):
     assert [metric("queue_due", lane=lane) for lane in ("funds", "warnings", "platform", "messages")] == [0, 3, 0, 0]
     assert 600 <= metric("queue_oldest_due_seconds", lane="warnings") < 700
     assert metric("scheduler_heartbeat_age_seconds") == math.inf
-    do_chores(site.database, site.settings)
+    run_due_jobs(site.database, site.settings)
     site.pass_time(100)
     assert 100 <= Scrape(site)("scheduler_heartbeat_age_seconds") < 200
 
@@ -111,7 +111,7 @@ def test_without_the_database_a_scrape_says_so_and_reports_no_false_zeros(new_si
 def test_every_metric_and_label_that_alerts_dashboard_and_autoscaling_name_is_served(new_site):
     site = new_site(shop={"min_margin": "5000"})
     site.send(bodies.warning(1))
-    do_chores(site.database, site.settings)
+    run_due_jobs(site.database, site.settings)
     store_margin(site, USDT="6000")
     served = Scrape(site).samples + samples(generate_latest(REGISTRY).decode())  # the ingress runs in this process
     groups = yaml.safe_load((DEPLOY / "prometheus/alerts.yaml").read_text())["groups"]

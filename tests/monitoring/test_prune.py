@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from tallyhook_shared.maintenance import pruning
-from tallyhook_workers.chores import do_chores
+from tallyhook_workers.periodic_jobs import run_due_jobs
 from tests.harness import bodies
 
 DAY = 86400
@@ -200,6 +200,6 @@ def test_the_scheduler_prunes_by_the_setting(new_site):
     book(site, "new")
     site.pass_time(2 * DAY)
 
-    do_chores(site.database, site.settings)
+    run_due_jobs(site.database, site.settings)
 
     assert (with_bodies(site), count(site, "messages"), count(site, "nonces")) == (["new"], 1, 0)

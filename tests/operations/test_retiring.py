@@ -2,7 +2,7 @@
 
 import pytest
 
-from tallyhook_workers.chores import do_chores
+from tallyhook_workers.periodic_jobs import run_due_jobs
 from tests.harness import bodies
 from tests.monitoring.test_metrics import Scrape
 
@@ -42,7 +42,7 @@ def test_retiring_shows_what_is_left_and_then_quiets_it_and_keeps_the_rest(site,
     assert len(alarming(without)) == 3
 
     assert "Cases closed: 2. Orders left undecided: 2." in cli.act("retire", "SHOP01", "--yes")
-    do_chores(without.database, without.settings)
+    run_due_jobs(without.database, without.settings)
 
     assert (alarming(without), history(site)) == (set(), before)
     assert {each["state"] for each in site.get("/notifications")["items"]} == {"processed", "failed"}
@@ -54,7 +54,7 @@ def test_retiring_shows_what_is_left_and_then_quiets_it_and_keeps_the_rest(site,
 def test_a_merchant_that_is_put_back_has_its_orders_watched_again(site, without, cli):
     cli.act("retire", "SHOP01", "--yes")
 
-    do_chores(site.database, site.settings)
+    run_due_jobs(site.database, site.settings)
     site.pass_time(3600)
     site.work()
 

@@ -10,7 +10,7 @@ from sqlalchemy import event
 from tallyhook.operations.retrying import retryable_notifications
 from tallyhook_shared.database.pages import PageRequest
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.maintenance.verification import CHECKS, Selection
+from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter
 from tallyhook_shared.notifications.store import list_notifications
 from tests.bench import history
 from tests.harness.bodies import funds, warning
@@ -131,5 +131,5 @@ def test_verifying_the_ledger_does_not_compare_each_order_with_every_entry(site)
 
     with site.database.transaction(long=True) as connection:
         event.listen(connection, "before_cursor_execute", explain)
-        assert [each for check in CHECKS for each in check(connection, Selection())] == []
+        assert [each for check in CHECKS for each in check(connection, LedgerFilter())] == []
     assert ["Nested Loop" in plan for plan in plans] == [False] * len(CHECKS)

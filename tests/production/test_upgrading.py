@@ -11,7 +11,7 @@ from tallyhook.simulator import Step
 from tallyhook_shared.database.driver import SCHEMA_VERSION
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.errors import Busy
-from tallyhook_shared.maintenance.verification import CHECKS, Selection
+from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter
 from tests.harness import bodies, first_release
 from tests.money.clock import after, calls
 
@@ -102,7 +102,7 @@ def test_work_that_the_first_release_left_in_every_lane_is_finished_after_the_mi
     assert site.case_kinds() == ["invalid_payload"]
     assert site.sql("SELECT stage FROM tallyhook.audits") == [("done",)]
     with site.database.transaction(long=True) as connection:
-        assert [each for check in CHECKS for each in check(connection, Selection())] == []
+        assert [each for check in CHECKS for each in check(connection, LedgerFilter())] == []
 
     accepted = {each.headers["webhook-id"]: each.body for each in site.backend.requests if each.status == 200}
     assert refused.items() <= accepted.items()

@@ -7,7 +7,7 @@ import pytest
 
 from tallyhook_shared.queue import clock, leases, lookups, tasks
 from tallyhook_shared.queue.lanes import LEASE_SECONDS
-from tallyhook_workers import chores
+from tallyhook_workers import periodic_jobs
 from tests.harness import bodies
 
 HOUR = 3600
@@ -36,14 +36,14 @@ def test_new_orders_and_messages_go_out_at_once_with_no_scheduler(new_site):
 
 
 def test_waiting_work_goes_on_and_the_step_is_recorded_once(site):
-    chores.do_chores(site.database, site.settings)
+    periodic_jobs.run_due_jobs(site.database, site.settings)
     site.save("WD-1", submit=True)
     site.send(bodies.warning(1))
     assert last_step(site) is None
     step_back(site)
     assert last_step(site).seconds == pytest.approx(HOUR, abs=60)
     for _ in range(2):
-        chores.do_chores(site.database, site.settings)
+        periodic_jobs.run_due_jobs(site.database, site.settings)
     site.work()
     assert (site.order("WD-1")["status"], len(site.backend.messages("liquidation.warning"))) == ("SUCCESS", 1)
     assert site.sql("SELECT seconds FROM tallyhook.clock_steps") == [(last_step(site).seconds,)]
@@ -52,11 +52,13 @@ def test_waiting_work_goes_on_and_the_step_is_recorded_once(site):
 
 def test_a_chore_that_was_done_in_the_future_is_due(site, monkeypatch):
     done = []
-    monkeypatch.setattr(chores, "CHORES", [chores.Chore("count", timedelta(days=1), lambda *_: done.append(1))])
-    chores.do_chores(site.database, site.settings)
+    monkeypatch.setattr(
+        periodic_jobs, "JOBS", [periodic_jobs.PeriodicJob("count", timedelta(days=1), lambda *_: done.append(1))]
+    )
+    periodic_jobs.run_due_jobs(site.database, site.settings)
     step_back(site)
     for _ in range(2):
-        chores.do_chores(site.database, site.settings)
+        periodic_jobs.run_due_jobs(site.database, site.settings)
     assert len(done) == 2
 
 
@@ -78,7 +80,7 @@ def test_a_task_that_was_put_a_day_ahead_keeps_its_time(site):
         tasks.add(connection, [tasks.NewTask(1, "order", "SHOP01", "production", "platform", "SHOP01", delay=86400)])
         tasks.add(connection, [tasks.NewTask(2, "order", "SHOP01", "production", "platform", "SHOP01")])
         leases.finish(connection, {2: tasks.Reschedule(86400, wait=0)})
-    chores.do_chores(site.database, site.settings)
+    periodic_jobs.run_due_jobs(site.database, site.settings)
     with site.database.transaction() as connection:
         due = {lookups.due_at(connection, subject) for subject in (1, 2)}
     assert min(due) > site.sql("SELECT now() + interval '23 hours'")[0][0]

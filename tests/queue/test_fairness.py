@@ -11,7 +11,7 @@ from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.outbox.announcements import Announcement, announce
 from tallyhook_shared.queue import leases, tasks
 from tallyhook_shared.queue.lanes import BATCH, BATCH_BYTES
-from tallyhook_shared.queue.picking import Wanted
+from tallyhook_shared.queue.picking import ClaimLimits
 from tallyhook_workers import passes
 from tallyhook_workers.engine import call_loop, claims
 from tests.harness import bodies
@@ -31,7 +31,7 @@ def queue_updates(site, scope, count):
 
 def claim(site, rotation, limit=BATCH):
     with site.database.transaction() as connection:
-        return [task.subject for task in leases.claim(connection, uuid4(), "funds", "", Wanted(limit), rotation)]
+        return [task.subject for task in leases.claim(connection, uuid4(), "funds", "", ClaimLimits(limit), rotation)]
 
 
 def queue_bare_tasks(site, *counts):

@@ -10,7 +10,7 @@ import pytest
 from tallyhook.local.processes import wait_until
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.queue import lanes, leases, tasks
-from tallyhook_shared.queue.picking import Wanted
+from tallyhook_shared.queue.picking import ClaimLimits
 from tallyhook_shared.queue.tasks import NewTask, Reschedule, Task
 from tallyhook_workers import passes
 from tallyhook_workers.engine.claims import Claims, Engine
@@ -28,7 +28,7 @@ def receive(site, *numbers):
 def claim(site, lane="funds", channel="", limit=500):
     claims = Claims(Engine(site.database, site.settings, KINDS), lane)
     with site.database.transaction() as connection:
-        return claims, claims.claim(connection, channel, Wanted(limit))
+        return claims, claims.claim(connection, channel, ClaimLimits(limit))
 
 
 def booked(site):
@@ -199,7 +199,7 @@ def test_rescheduling_keeps_an_earlier_due_time_that_was_set_meanwhile(site):
     new, lease = [NewTask(subject, "order", "SHOP01", "production", "platform") for subject in (1, 2)], uuid4()
     with site.database.transaction() as connection:
         tasks.add(connection, new)
-        assert len(leases.claim(connection, lease, "platform", "", Wanted(10), {})) == 2
+        assert len(leases.claim(connection, lease, "platform", "", ClaimLimits(10), {})) == 2
         tasks.add(connection, new[:1])
         leases.finish(connection, {1: Reschedule(300), 2: Reschedule(300)})
     assert site.sql("SELECT subject FROM tallyhook.tasks WHERE due_at <= now()") == [(1,)]

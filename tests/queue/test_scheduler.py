@@ -14,7 +14,7 @@ import redis as redis_client
 from tallyhook.local.processes import wait_until
 from tallyhook_shared.queue.lanes import BATCH, LANES
 from tallyhook_shared.queue.wakeups import Waker, Wakeups, celery_app
-from tallyhook_workers import chores, liveness
+from tallyhook_workers import liveness, periodic_jobs
 from tallyhook_workers.scheduler import wake_due_lanes
 from tallyhook_workers.survey import MOST_WAKEUPS
 from tests.harness import bodies
@@ -89,22 +89,25 @@ def test_the_certificate_of_a_redis_behind_tls_is_checked_unless_the_url_says_ot
 
 def test_schedulers_share_each_chore(site, monkeypatch):
     done = []
-    chore = chores.Chore("count", timedelta(hours=1), lambda *_: done.append(time.sleep(0.05)))
-    monkeypatch.setattr(chores, "CHORES", [chore])
+    chore = periodic_jobs.PeriodicJob("count", timedelta(hours=1), lambda *_: done.append(time.sleep(0.05)))
+    monkeypatch.setattr(periodic_jobs, "JOBS", [chore])
     database = site.database
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda _: chores.do_chores(database, site.settings), range(8)))
+        list(threads.map(lambda _: periodic_jobs.run_due_jobs(database, site.settings), range(8)))
     assert len(done) == 1
     site.pass_time(3600)
-    chores.do_chores(database, site.settings)
+    periodic_jobs.run_due_jobs(database, site.settings)
     assert len(done) == 2
 
 
 def test_a_chore_that_fails_stops_no_other(site, monkeypatch):
     done, hourly = [], timedelta(hours=1)
-    both = [chores.Chore("a", hourly, lambda *_: 1 / 0), chores.Chore("b", hourly, lambda *_: done.append("b"))]
-    monkeypatch.setattr(chores, "CHORES", both)
-    chores.do_chores(site.database, site.settings)
+    both = [
+        periodic_jobs.PeriodicJob("a", hourly, lambda *_: 1 / 0),
+        periodic_jobs.PeriodicJob("b", hourly, lambda *_: done.append("b")),
+    ]
+    monkeypatch.setattr(periodic_jobs, "JOBS", both)
+    periodic_jobs.run_due_jobs(site.database, site.settings)
     assert done == ["b"]
 
 
@@ -113,7 +116,7 @@ def test_a_warning_that_has_waited_long_goes_behind_a_fresh_one(new_site):
     site.sql("INSERT INTO tallyhook.channels (name, paused) VALUES ('SHOP01/production/backend', true)")
     site.deliver(bodies.warning(1))
     site.pass_time(400)
-    chores.do_chores(site.database, site.settings)
+    periodic_jobs.run_due_jobs(site.database, site.settings)
     site.sql("UPDATE tallyhook.channels SET paused = false")
     site.deliver(bodies.warning(2))
     assert [message["data"]["notification_id"] for message in site.backend.messages()] == ["2", "1"]

@@ -46,7 +46,7 @@ def _queued_step(runner: asyncio.Runner, engine: Engine, handler: PlatformCallHa
     elif prepared := claims.attempt(claims.drop_poison_tasks(claimed), handler.prepare):
         (step,) = prepared[0].values()
         answer = runner.run(_call(handler, step))
-        claims.settle(claimed, lambda connection, held: handler.record(connection, [(held[0], step, answer)]))
+        claims.complete(claimed, lambda connection, held: handler.record(connection, [(held[0], step, answer)]))
     return _read_again(engine.database, audit)
 
 

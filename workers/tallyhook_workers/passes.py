@@ -12,10 +12,10 @@ import uvloop
 
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Unavailable
-from tallyhook_shared.queue.backlog import Due
+from tallyhook_shared.queue.backlog import DueWork
 from tallyhook_shared.queue.clock import correct_for_clock_steps
 from tallyhook_shared.queue.lanes import BATCH, LANES, Lane
-from tallyhook_shared.queue.picking import Wanted
+from tallyhook_shared.queue.picking import ClaimLimits
 from tallyhook_shared.queue.tasks import stored_channel
 from tallyhook_shared.recovery.bound_settings import guard
 from tallyhook_shared.settings.model import Settings
@@ -95,7 +95,7 @@ class Worker:
         self._loop.close()
         self._database.close()
 
-    def _work(self, claims: Claims) -> list[Due]:
+    def _work(self, claims: Claims) -> list[DueWork]:
         """Work in rounds: one batch of database work, then a slice of calls to each target. Returns what is left.
 
         One look at the queue serves a whole round, so the cost of picking does not grow with the number of targets.
@@ -122,7 +122,7 @@ class Worker:
                 if claims.has_time and not self._call(claims, work.due, blocked, is_alone=len(ready) == 1):
                     blocked.add(work.due.channel)
 
-    def _survey(self, lane: Lane, but: Collection[str]) -> tuple[list[Due], list[ReadyWork]]:
+    def _survey(self, lane: Lane, but: Collection[str]) -> tuple[list[DueWork], list[ReadyWork]]:
         backlog, ready = survey(self._database, self._targets, lane, count_to=1)
         return backlog, [work for work in ready if work.due.channel not in but]
 
@@ -140,16 +140,16 @@ class Worker:
         idle = set()
         for channel in sorted({stored_channel("", name) for name in handlers}):
             with self._database.transaction() as connection:
-                batch = claims.claim(connection, channel, Wanted(BATCH))
+                batch = claims.claim(connection, channel, ClaimLimits(BATCH))
             if not batch:
                 idle.add(channel)
             batch = claims.drop_poison_tasks(batch)
             for name, handler in handlers.items():
-                claims.settle([task for task in batch if task.kind == name], partial(handler.work, self._settings))
+                claims.complete([task for task in batch if task.kind == name], partial(handler.work, self._settings))
         claims.hand_back()
         return idle
 
-    def _call(self, claims: Claims, due: Due, blocked: set[str], *, is_alone: bool) -> bool:
+    def _call(self, claims: Claims, due: DueWork, blocked: set[str], *, is_alone: bool) -> bool:
         """Call one target until it has nothing due or must give way. Returns whether there was anything to do."""
         target = self._targets[due.target]
         if due.target not in self._handlers:

@@ -12,7 +12,7 @@ from tallyhook_shared.queue.lanes import LANES
 from tallyhook_shared.queue.wakeups import Wakeups
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers import liveness
-from tallyhook_workers.chores import do_chores
+from tallyhook_workers.periodic_jobs import run_due_jobs
 from tallyhook_workers.survey import MOST_WAKEUPS, survey
 from tallyhook_workers.targets import targets
 
@@ -53,7 +53,7 @@ def run_scheduler(settings: Settings) -> None:
     liveness.first_beat(settings)
     log.info("scheduler started")
     # Apart, so that a long chore delays no wake-up, and a silent database does not delay the exit.
-    jobs = (look, lambda: do_chores(database, settings))
+    jobs = (look, lambda: run_due_jobs(database, settings))
     threads = [threading.Thread(target=every_second, args=(job,), daemon=True) for job in jobs]
     for thread in threads:
         thread.start()

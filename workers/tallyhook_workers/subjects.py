@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from tallyhook_shared.audits import store as audit_store
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.notifications.refusals import find_refusals
-from tallyhook_shared.notifications.store import Outcome, find_notifications, record_outcomes
+from tallyhook_shared.notifications.store import CallbackOutcome, find_notifications, record_outcomes
 from tallyhook_shared.orders import store as order_store
 from tallyhook_shared.outbox.announcements import lane_of
 from tallyhook_shared.outbox.store import find_messages
@@ -25,7 +25,7 @@ def notifications(lane: Lane, connection: Connection, ids: Collection[int]) -> l
 
 
 def fail_notifications(connection: Connection, ids: Collection[int], reason: str) -> None:
-    record_outcomes(connection, dict.fromkeys(ids, Outcome("failed", reason)))
+    record_outcomes(connection, dict.fromkeys(ids, CallbackOutcome("failed", reason)))
 
 
 def refusals(connection: Connection, ids: Collection[int]) -> list[Subject]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.queue import channels
-from tallyhook_shared.queue.backlog import Due, find_due
+from tallyhook_shared.queue.backlog import DueWork, find_due
 from tallyhook_shared.queue.lanes import BATCH, Lane
 from tallyhook_shared.queue.tasks import stored_channel
 from tallyhook_workers import registry
@@ -19,14 +19,14 @@ COUNT_TO = BATCH * MOST_WAKEUPS  # on each channel
 class ReadyWork(NamedTuple):
     """Due work that a pass could start on."""
 
-    due: Due
+    due: DueWork
     passes: int  # how many it could keep busy
     failing: bool = False
 
 
 def survey(
     database: Database, known: Mapping[str, Target], lane: Lane, count_to: int = COUNT_TO
-) -> tuple[list[Due], list[ReadyWork]]:
+) -> tuple[list[DueWork], list[ReadyWork]]:
     """All that is due in a lane, and the part that can be started. Work of an unknown kind or target just waits."""
     with database.transaction() as connection:
         backlog = find_due(connection, lane, count_to)

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from tallyhook_shared.domain.deliveries import LONGEST_RETRY_AFTER
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.queue.channels import Limits, destination_channel, platform_channel
+from tallyhook_shared.queue.channels import CallLimits, destination_channel, platform_channel
 from tallyhook_shared.settings.destinations import Destination
 from tallyhook_shared.settings.model import Settings
 
 
 class Target(NamedTuple):
     scope: Scope
-    limits: Limits
+    limits: CallLimits
     destination: tuple[str, Destination] | None = None  # or else the platform
 
 
@@ -19,11 +19,11 @@ def targets(settings: Settings) -> dict[str, Target]:
     """Every target, by the name of its channel."""
     found = {}
     for merchant in settings.merchants.values():
-        limits = Limits(_calls_at_once(merchant.calls_per_second), per_second=merchant.calls_per_second, slots=1)
+        limits = CallLimits(_calls_at_once(merchant.calls_per_second), per_second=merchant.calls_per_second, slots=1)
         found[platform_channel(merchant.agent_code)] = Target(merchant.home, limits)
     for scope, table in settings.scopes.items():
         for name, each in table.destinations.items():
-            limits = Limits(each.calls_at_once, each.messages_per_second, each.workers, LONGEST_RETRY_AFTER)
+            limits = CallLimits(each.calls_at_once, each.messages_per_second, each.workers, LONGEST_RETRY_AFTER)
             found[destination_channel(scope, name)] = Target(scope, limits, (name, each))
     return found
 

@@ -115,7 +115,7 @@ def mark_listed(connection: Connection, audit: Audit, numbers: Collection[str]) 
     ).rowcount
 
 
-def sift(connection: Connection, audit: Audit) -> Audit | None:
+def mark_unlisted(connection: Connection, audit: Audit) -> Audit | None:
     """Mark the next saved orders of the window that no list had. None if there were no more to look at.
 
     That is every Funding order, since the platform does not list those. An imported order whose file gave no date

@@ -11,7 +11,7 @@ from tallyhook_shared.database.statements import execute, first_as
 from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.queue.lookups import has_task, is_queued
-from tallyhook_shared.queue.upkeep import chore_ages
+from tallyhook_shared.queue.upkeep import job_ages
 from tallyhook_shared.settings.model import Settings
 
 DAILY = "daily audit"
@@ -27,7 +27,7 @@ _OVER = f"""
 
 def start_daily_audits(connection: Connection, settings: Settings) -> bool:
     """Start each environment's audit. Windows overlap by a day, and one that was not finished is made up for."""
-    if DAILY not in chore_ages(connection):
+    if DAILY not in job_ages(connection):
         return False  # a new installation has a day to import its orders
     until = transaction_time(connection)
     for scope in settings.scopes:

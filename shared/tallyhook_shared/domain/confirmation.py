@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from tallyhook_shared.domain.cases import Difference
 from tallyhook_shared.domain.orders import MOVED_MONEY, UNDECIDED, Order, Report
-from tallyhook_shared.domain.rules import bears_out, compare
+from tallyhook_shared.domain.rules import compare, confirms_status
 from tallyhook_shared.domain.submission import History
 
 LATE_RUN = timedelta(hours=1)  # how long a lost send is given to turn up, before "not found" confirms a failure
@@ -40,7 +40,7 @@ def rule_on(order: Order, said: Lookup, *, was_named: bool, asked_at: datetime) 
             return Ruling("confirmed" if asked_at >= order.unconfirmed_since + LATE_RUN else "ask daily")
     elif differences := compare(order, said):
         return Ruling("ask with backoff" if said.status in UNDECIDED else "disputed", "mismatch", differences)
-    elif bears_out(said, order):
+    elif confirms_status(said, order):
         return Ruling("confirmed")
     elif said.status not in (*UNDECIDED, order.status):
         return Ruling("disputed", "contradiction", _status(order, said.status))

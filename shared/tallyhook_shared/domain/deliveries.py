@@ -13,7 +13,7 @@ Fault = Literal["destination", "message", "unclear"]
 LONGEST_RETRY_AFTER = 3600
 
 
-class Outgoing(NamedTuple):
+class OutgoingMessage(NamedTuple):
     id: int
     message_id: str
     type: str
@@ -25,7 +25,7 @@ class Outgoing(NamedTuple):
     surplus: bool = False  # an alert that is to be counted instead of sent
 
 
-class Receipt(NamedTuple):
+class DeliveryResult(NamedTuple):
     state: MessageState  # "pending" is a failure, to be retried
     error: str | None = None  # never with the URL, which can hold a token
     retry_after: float = 0  # at most LONGEST_RETRY_AFTER
@@ -33,11 +33,11 @@ class Receipt(NamedTuple):
     recipient: str | None = None  # set if the service answered, and may object to all that this user is sent
 
 
-DELIVERED = Receipt("delivered")
+DELIVERED = DeliveryResult("delivered")
 
 
 class Sender(Protocol):
-    async def send(self, message: Outgoing) -> Receipt:
+    async def send(self, message: OutgoingMessage) -> DeliveryResult:
         """Make one attempt, within 10 s. A failure of the destination is a receipt; raising blames the message."""
 
     async def close(self) -> None: ...

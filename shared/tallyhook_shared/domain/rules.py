@@ -65,7 +65,7 @@ def decide(order: Order, report: Report, partner: Order | None = None, *, overri
     platform_order_id = order.platform_order_id or report.platform_order_id
     if not moves or (amount is None and report.status in MOVED_MONEY):
         known = with_reason(order, report)._replace(platform_order_id=platform_order_id)
-        if known.unconfirmed_since and bears_out(report, order):
+        if known.unconfirmed_since and confirms_status(report, order):
             known = confirmed(known)
         return Decision((known,) if known != order else ())
 
@@ -117,7 +117,7 @@ def has_reached(order: Order, status: Status) -> bool:
     return order.status == status or order.status in _LATER[status]
 
 
-def bears_out(report: Report, order: Order) -> bool:
+def confirms_status(report: Report, order: Order) -> bool:
     """Whether a report gives a final order's status, or a later one on its path."""
     lacks_amount = order.transfer_all and report.status in MOVED_MONEY and report.amount is None
     is_on_path = report.status == order.status or report.status in _LATER[order.status]

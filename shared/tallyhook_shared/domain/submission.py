@@ -12,7 +12,7 @@ SEND_WINDOW = timedelta(minutes=10)
 OVERDUE_AFTER = timedelta(hours=1)
 CANCELLED = "cancelled"  # the fail_reason of a cancelled order
 
-Outcome = Literal[
+CallOutcome = Literal[
     "answered",  # the platform has the order, decided or not
     "not_found",
     "invalid",  # plainly refused, and would be again
@@ -21,7 +21,7 @@ Outcome = Literal[
     "unsent",  # no connection was made, so no byte left
     "unknown",
 ]
-PLAIN_REFUSALS: tuple[Outcome, ...] = ("invalid", "denied", "throttled", "unsent")
+PLAIN_REFUSALS: tuple[CallOutcome, ...] = ("invalid", "denied", "throttled", "unsent")
 OUTAGE_CODES = (6902, 6904)  # the platform's database or service is down, and the call may have run
 NO_REFUSALS = (0, *OUTAGE_CODES)  # so no merchant may list them in `refusal_codes`
 
@@ -35,7 +35,7 @@ class History(NamedTuple):
     refused_as_invalid: str | None = None  # in the platform's words
     was_seen: bool = False  # a query found it, in a status that the platform documents
     was_named: bool = False  # by any answer or callback
-    last_query: Outcome | None = None  # if no send has followed it
+    last_query: CallOutcome | None = None  # if no send has followed it
     is_missing: bool = False  # the last usable query did not find it, and no send can have run since
     restored: bool = False  # it was undecided in a backup that was restored, and may have been cancelled since
     recovering_since: datetime | None = None  # for an undecided order in recovery, which also sets `may_have_run`

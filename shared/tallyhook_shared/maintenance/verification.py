@@ -25,7 +25,7 @@ class Discrepancy(NamedTuple):
     entry_id: int | None = None
 
 
-class Selection(NamedTuple):
+class LedgerFilter(NamedTuple):
     """Which part of the ledger. None is all, merchants that have left the settings included."""
 
     agent_code: str | None = None
@@ -36,7 +36,7 @@ _WALLET = "agent_code, environment, user_id, currency"
 _SELECTED = "agent_code = coalesce(:agent_code, agent_code) AND environment = coalesce(:environment, environment)"
 
 
-def count_rows(connection: Connection, selection: Selection) -> dict[str, int]:
+def count_rows(connection: Connection, selection: LedgerFilter) -> dict[str, int]:
     return {
         table: execute(
             connection, f"SELECT count(*) FROM tallyhook.{table} WHERE {_SELECTED}", **selection._asdict()
@@ -45,7 +45,7 @@ def count_rows(connection: Connection, selection: Selection) -> dict[str, int]:
     }
 
 
-def _balances_equal_their_entries(connection: Connection, selection: Selection) -> Iterator[Discrepancy]:
+def _balances_equal_their_entries(connection: Connection, selection: LedgerFilter) -> Iterator[Discrepancy]:
     select = f"""
         SELECT * FROM (
             SELECT {_WALLET}, coalesce(b.available, 0) AS available, coalesce(b.held, 0) AS held,
@@ -60,7 +60,7 @@ def _balances_equal_their_entries(connection: Connection, selection: Selection) 
         yield _about(row, "balance", f"the balance is {stored}, but its entries add up to {summed}")
 
 
-def _running_balances_chain(connection: Connection, selection: Selection) -> Iterator[Discrepancy]:
+def _running_balances_chain(connection: Connection, selection: LedgerFilter) -> Iterator[Discrepancy]:
     select = f"""
         SELECT * FROM (
             SELECT {_WALLET}, id, available_after, held_after,
@@ -76,7 +76,7 @@ def _running_balances_chain(connection: Connection, selection: Selection) -> Ite
         yield _about(row, "running_balance", detail, entry_id=row.id)
 
 
-def _orders_are_booked_at_their_position(connection: Connection, selection: Selection) -> Iterator[Discrepancy]:
+def _orders_are_booked_at_their_position(connection: Connection, selection: LedgerFilter) -> Iterator[Discrepancy]:
     """The position comes from the rules themselves, so that no copy of them in SQL can drift."""
     select = f"""
         SELECT {store.COLUMNS}, coalesce(available, 0) + coalesce(imported_total, 0), coalesce(held, 0)
@@ -92,7 +92,7 @@ def _orders_are_booked_at_their_position(connection: Connection, selection: Sele
             yield _about(row, "order", detail, order_no=order.order_no)
 
 
-def _entries_belong_to_their_orders(connection: Connection, selection: Selection) -> Iterator[Discrepancy]:
+def _entries_belong_to_their_orders(connection: Connection, selection: LedgerFilter) -> Iterator[Discrepancy]:
     select = f"""
         SELECT {_WALLET}, id FROM tallyhook.entries AS e
         WHERE order_id IS NOT NULL AND {_SELECTED} AND NOT EXISTS (
@@ -105,7 +105,7 @@ def _entries_belong_to_their_orders(connection: Connection, selection: Selection
         yield _about(row, "stray_entry", detail, entry_id=row.id)
 
 
-CHECKS: tuple[Callable[[Connection, Selection], Iterator[Discrepancy]], ...] = (
+CHECKS: tuple[Callable[[Connection, LedgerFilter], Iterator[Discrepancy]], ...] = (
     _balances_equal_their_entries,
     _running_balances_chain,
     _orders_are_booked_at_their_position,
@@ -113,7 +113,7 @@ CHECKS: tuple[Callable[[Connection, Selection], Iterator[Discrepancy]], ...] = (
 )
 
 
-def _read_all(connection: Connection, select: str, selection: Selection) -> Iterator[Row[*tuple[Any, ...]]]:
+def _read_all(connection: Connection, select: str, selection: LedgerFilter) -> Iterator[Row[*tuple[Any, ...]]]:
     """Join whole tables. Where Postgres expects one row, as after a restore, a nested loop would take hours."""
     execute(connection, "SET LOCAL enable_nestloop = off")
     return stream(connection, select, **selection._asdict())

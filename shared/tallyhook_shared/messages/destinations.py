@@ -18,7 +18,7 @@ from tallyhook_shared.settings.model import Settings
 Health = Literal["ok", "failing", "down", "paused", "removed"]
 
 
-class Standing(NamedTuple):
+class DestinationStatus(NamedTuple):
     name: str
     kind: str | None
     types: list[str]
@@ -37,7 +37,7 @@ def find_destination(settings: Settings, scope: Scope, name: str) -> Destination
     return known[name]
 
 
-def list_destinations(connection: Connection, settings: Settings, scope: Scope) -> list[Standing]:
+def list_destinations(connection: Connection, settings: Settings, scope: Scope) -> list[DestinationStatus]:
     """The destinations in the settings, and those that are gone from them while messages wait or have failed."""
     rows = execute(
         connection,
@@ -56,7 +56,7 @@ def list_destinations(connection: Connection, settings: Settings, scope: Scope) 
     for name in sorted({*known, *(name for name, _ in counts)}):
         table, channel = known.get(name), states.get(destination_channel(scope, name))
         listed.append(
-            Standing(
+            DestinationStatus(
                 name,
                 table.kind if table else None,
                 sorted(table.types) if table else [],

@@ -15,7 +15,7 @@ from tallyhook_shared.queue.channels import destination_channel
 from tallyhook_shared.queue.lookups import subjects_of
 
 
-class Selection(NamedTuple):
+class MessageFilter(NamedTuple):
     """A filter on messages. None matches any."""
 
     state: MessageState | None = None
@@ -49,7 +49,7 @@ class StoredMessage(NamedTuple):
 
 
 def list_messages(
-    connection: Connection, scope: Scope, page_request: PageRequest, which: Selection
+    connection: Connection, scope: Scope, page_request: PageRequest, which: MessageFilter
 ) -> Page[StoredMessage]:
     select = f"SELECT {', '.join(StoredMessage._fields)} FROM tallyhook.messages"
     if which.state == "pending":  # the queue is small, however long the history is
@@ -70,7 +70,7 @@ def given_up_cause(scope: Scope, destination: str) -> str:
 
 def close_given_up(connection: Connection, scope: Scope, destination: str, resolution: str) -> None:
     """Close that case if the destination has no failed message left."""
-    if not list_messages(connection, scope, PageRequest(1), Selection("failed", destination)).items:
+    if not list_messages(connection, scope, PageRequest(1), MessageFilter("failed", destination)).items:
         close_causes(connection, [given_up_cause(scope, destination)], resolution)
 
 

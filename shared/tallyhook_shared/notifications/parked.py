@@ -4,11 +4,11 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.domain.cases import Case
-from tallyhook_shared.notifications.store import Outcome
+from tallyhook_shared.notifications.store import CallbackOutcome
 from tallyhook_shared.queue.lookups import has_task
 
 
-def release_parked(connection: Connection, case: Case, outcome: Outcome) -> None:
+def release_parked(connection: Connection, case: Case, outcome: CallbackOutcome) -> None:
     """Give a closed case's notifications an outcome. One that another case or a task is still about stays parked.
 
     A case that a query opened names no key, and a callback that said the same later is parked under it all the same.

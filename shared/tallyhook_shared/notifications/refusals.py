@@ -57,7 +57,7 @@ def read_refusals(connection: Connection, ids: Collection[int]) -> list[Refusal]
     return rows_as(Refusal, rows)
 
 
-class Named(NamedTuple):
+class RefusalIdentity(NamedTuple):
     """A refused request without its body."""
 
     id: int
@@ -65,6 +65,6 @@ class Named(NamedTuple):
     environment: Environment
 
 
-def find_refusals(connection: Connection, ids: Collection[int]) -> list[Named]:
+def find_refusals(connection: Connection, ids: Collection[int]) -> list[RefusalIdentity]:
     select = "SELECT id, agent_code, environment FROM tallyhook.refusals WHERE id = ANY (:ids)"
-    return rows_as(Named, execute(connection, select, ids=list(ids)))
+    return rows_as(RefusalIdentity, execute(connection, select, ids=list(ids)))

@@ -20,7 +20,7 @@ State = Literal["pending", "processed", "parked", "failed"]
 BODY_BYTES = "SELECT octet_length(body) FROM tallyhook.deliveries WHERE notification_id = subject AND id = subject"
 
 
-class Received(NamedTuple):
+class StoredCallback(NamedTuple):
     """A notification as a worker needs it."""
 
     id: int
@@ -39,7 +39,7 @@ class Received(NamedTuple):
         return Scope(self.agent_code, self.environment)
 
 
-class Identified(NamedTuple):
+class CallbackIdentity(NamedTuple):
     """A notification's identity, without its body."""
 
     id: int
@@ -50,7 +50,7 @@ class Identified(NamedTuple):
     order_no: str | None
 
 
-class Outcome(NamedTuple):
+class CallbackOutcome(NamedTuple):
     state: State
     note: str
 
@@ -91,7 +91,7 @@ _QUEUED = f"{subjects_of('notification')} AND agent_code = :agent_code AND envir
 _SELECT_PENDING = f"{_SELECT} WHERE n.id = ANY (ARRAY({_QUEUED})) AND o.state IS NULL"
 
 
-def read_received(connection: Connection, ids: Collection[int]) -> list[Received]:
+def read_received(connection: Connection, ids: Collection[int]) -> list[StoredCallback]:
     rows = execute(
         connection,
         """
@@ -103,15 +103,15 @@ def read_received(connection: Connection, ids: Collection[int]) -> list[Received
         """,
         ids=as_array(ids),
     )
-    return rows_as(Received, rows)
+    return rows_as(StoredCallback, rows)
 
 
-def find_notifications(connection: Connection, ids: Collection[int]) -> list[Identified]:
-    select = f"SELECT {', '.join(Identified._fields)} FROM tallyhook.notifications WHERE id = ANY (:ids)"
-    return rows_as(Identified, execute(connection, select, ids=as_array(ids)))
+def find_notifications(connection: Connection, ids: Collection[int]) -> list[CallbackIdentity]:
+    select = f"SELECT {', '.join(CallbackIdentity._fields)} FROM tallyhook.notifications WHERE id = ANY (:ids)"
+    return rows_as(CallbackIdentity, execute(connection, select, ids=as_array(ids)))
 
 
-def record_outcomes(connection: Connection, outcomes: Mapping[int, Outcome]) -> None:
+def record_outcomes(connection: Connection, outcomes: Mapping[int, CallbackOutcome]) -> None:
     execute(
         connection,
         """

@@ -14,7 +14,7 @@ from tallyhook_shared.orders import calls, store
 from tallyhook_shared.orders.books import Books
 from tallyhook_shared.orders.follow_up import call_now, confirmation_task
 from tallyhook_shared.orders.new_orders import ReversalRequest
-from tallyhook_shared.orders.saving import Save, Saved, save_all
+from tallyhook_shared.orders.saving import Save, SavedOrder, save_all
 from tallyhook_shared.queue import tasks
 from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
@@ -22,7 +22,7 @@ from tallyhook_shared.settings.model import Settings
 _SUPERSEDED = "a later reversal of its original was replayed"
 
 
-def replay_reversal(connection: Connection, settings: Settings, scope: Scope, request: ReversalRequest) -> Saved:
+def replay_reversal(connection: Connection, settings: Settings, scope: Scope, request: ReversalRequest) -> SavedOrder:
     """Save an original's last reversal that did not fail. Raises Refused, and then the transaction must roll back."""
     gate.admit(connection, settings, replay=True)
     name = OrderName(scope.agent_code, request.order_no)
@@ -31,7 +31,7 @@ def replay_reversal(connection: Connection, settings: Settings, scope: Scope, re
     (saved,) = save_all(connection, settings, [Save(scope, request, is_replay=True)])
     if isinstance(saved, Refused):
         raise saved
-    assert isinstance(saved, Saved)
+    assert isinstance(saved, SavedOrder)
     if not (saved.is_new and saved.original and saved.original.status == "REVERSED"):
         return saved
     books = Books(connection, settings, [name])

@@ -37,23 +37,23 @@ class Save(NamedTuple):
     is_replay: bool = False  # it states a fact that the database lost, so it may overdraw, and passes every limit
 
 
-class Saved(NamedTuple):
+class SavedOrder(NamedTuple):
     order: Order
     is_new: bool
     original: Order | None = None  # a reversal's
 
 
-class Adjusted(NamedTuple):
+class SavedAdjustment(NamedTuple):
     entry: Entry
     is_new: bool
 
 
-Outcome = Saved | Adjusted | Refused
+SaveResult = SavedOrder | SavedAdjustment | Refused
 
 
 def save_all(
     connection: Connection, settings: Settings, saves: Sequence[Save], *, lock_wait: str | None = None
-) -> list[Outcome]:
+) -> list[SaveResult]:
     """Save each request or refuse it. Raises Overtaken, and then the transaction must roll back."""
     if lock_wait:
         execute(connection, "SELECT set_config('lock_timeout', :wait, true)", wait=lock_wait)
@@ -73,7 +73,7 @@ class _Referenced(NamedTuple):
     is_new: bool
 
 
-_Verdict = Saved | _Referenced | Refused
+_Verdict = SavedOrder | _Referenced | Refused
 
 
 class _Batch:
@@ -100,7 +100,7 @@ class _Batch:
         self._posted = find_adjustments(connection, references)
         self._simulated_users = simulated_marks(connection, set(self._users_to_vet(saves)))
 
-        self._accepted: list[Saved | NewEntry] = []
+        self._accepted: list[SavedOrder | NewEntry] = []
         self._adjustments: dict[Reference, NewEntry] = {}
         self._actions: list[NewAction] = []
         self._inserted: dict[OrderName, Order] = {}
@@ -118,7 +118,9 @@ class _Batch:
 
     def write(self) -> None:
         connection = self._connection
-        inserted = new_orders.insert(connection, [each.order for each in self._accepted if isinstance(each, Saved)])
+        inserted = new_orders.insert(
+            connection, [each.order for each in self._accepted if isinstance(each, SavedOrder)]
+        )
         entries: list[NewEntry] = []
         for each in self._accepted:
             if isinstance(each, NewEntry):
@@ -144,18 +146,18 @@ class _Batch:
         self._inserted = inserted
         self._posted |= find_adjustments(connection, self._adjustments)
 
-    def outcome(self, verdict: _Verdict) -> Outcome:
+    def outcome(self, verdict: _Verdict) -> SaveResult:
         """Complete a verdict with what the database has given its row."""
         if isinstance(verdict, _Referenced):
-            return Adjusted(self._posted[verdict.reference], verdict.is_new)
-        if isinstance(verdict, Saved) and verdict.order.id == DRAFT_ID:
-            return Saved(self._inserted[verdict.order.name], verdict.is_new, verdict.original)
+            return SavedAdjustment(self._posted[verdict.reference], verdict.is_new)
+        if isinstance(verdict, SavedOrder) and verdict.order.id == DRAFT_ID:
+            return SavedOrder(self._inserted[verdict.order.name], verdict.is_new, verdict.original)
         return verdict
 
-    def _judge_order(self, scope: Scope, request: OrderRequest) -> Saved:
+    def _judge_order(self, scope: Scope, request: OrderRequest) -> SavedOrder:
         if earlier := self._orders.get(OrderName(scope.agent_code, request.order_no)):
             request.require_repeat_of(earlier, scope)
-            return Saved(earlier, False)
+            return SavedOrder(earlier, False)
         order = request.draft(scope)
         if not self._are_replays:
             require_usable_id(self._connection, scope, request.user_id)
@@ -166,13 +168,13 @@ class _Batch:
         self._count(scope, _hold(order))
         return self._accept(order)
 
-    def _judge_reversal(self, scope: Scope, request: ReversalRequest) -> Saved:
+    def _judge_reversal(self, scope: Scope, request: ReversalRequest) -> SavedOrder:
         original = self._orders.get(OrderName(scope.agent_code, request.original_order_no))
         if original and original.id != DRAFT_ID and original.name not in self._locked:
             raise Overtaken
         if earlier := self._orders.get(OrderName(scope.agent_code, request.order_no)):
             request.require_repeat_of(earlier, scope, original)
-            return Saved(earlier, False, original)
+            return SavedOrder(earlier, False, original)
         if original is None or original.environment != scope.environment:
             raise Refused("NOT_FOUND", f"there is no {scope.environment} order {request.original_order_no} to reverse")
         reversal = request.draft(original)
@@ -220,8 +222,8 @@ class _Batch:
         for entry in entries:
             self._balances.count(entry, refuse_overdraft=refuse_overdraft)
 
-    def _accept(self, draft: Order, original: Order | None = None) -> Saved:
-        saved = Saved(draft, True, original)
+    def _accept(self, draft: Order, original: Order | None = None) -> SavedOrder:
+        saved = SavedOrder(draft, True, original)
         self._orders[draft.name] = draft
         self._accepted.append(saved)
         return saved

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_array, as_json, execute, rows_as
-from tallyhook_shared.domain.deliveries import MessageState, Outgoing
+from tallyhook_shared.domain.deliveries import MessageState, OutgoingMessage
 from tallyhook_shared.domain.orders import OrderName
 from tallyhook_shared.domain.scope import Environment, Scope
 
@@ -39,7 +39,7 @@ def find_messages(connection: Connection, ids: Collection[int]) -> list[Envelope
     return rows_as(Envelope, execute(connection, select, ids=as_array(ids)))
 
 
-def read_outgoing(connection: Connection, ids: Collection[int]) -> dict[int, Outgoing]:
+def read_outgoing(connection: Connection, ids: Collection[int]) -> dict[int, OutgoingMessage]:
     rows = execute(
         connection,
         """
@@ -50,7 +50,7 @@ def read_outgoing(connection: Connection, ids: Collection[int]) -> dict[int, Out
         ids=as_array(ids),
         retry_for=RETRY_FOR,
     )
-    return {message.id: message for message in rows_as(Outgoing, rows)}
+    return {message.id: message for message in rows_as(OutgoingMessage, rows)}
 
 
 def record_attempts(connection: Connection, attempts: Mapping[int, Attempt]) -> None:

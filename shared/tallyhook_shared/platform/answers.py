@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tallyhook_shared.domain.confirmation import Lookup
 from tallyhook_shared.domain.orders import Order, Report, Status
-from tallyhook_shared.domain.submission import Outcome
+from tallyhook_shared.domain.submission import CallOutcome
 from tallyhook_shared.platform.fields import Payload, optional_name, parse_object, read_report
 from tallyhook_shared.text import printable
 
@@ -16,7 +16,7 @@ INVALID_FIELD = 102002
 # An answer with any other status may be noise. As proof that the order exists, it would block a resend for good.
 DOCUMENTED_STATUSES = ("PROCESSING", "DEAD", "SUCCESS", "FAILED", "REVERSED")
 
-_OUTCOMES: dict[int, Outcome] = {
+_OUTCOMES: dict[int, CallOutcome] = {
     **dict.fromkeys((102001, INVALID_FIELD, 102003, 6101, 6102), "invalid"),
     **dict.fromkeys((BAD_SIGNATURE, 6002, 6003, 6006, 6009, 6010), "denied"),
     6905: "throttled",
@@ -43,7 +43,7 @@ _SIGNATURE = re.compile("[0-9a-fA-F]{64,}")
 class Answer(NamedTuple):
     """What came of one call to the platform."""
 
-    outcome: Outcome
+    outcome: CallOutcome
     summary: str
     text: str = ""  # the start of the body, as evidence
     code: int | None = None

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.queue import channels
-from tallyhook_shared.queue.channels import Limits, platform_channel
+from tallyhook_shared.queue.channels import CallLimits, platform_channel
 from tallyhook_shared.queue.picking import has_due_in
 
 
@@ -26,7 +26,7 @@ def take_turn(connection: Connection, scope: Scope, per_second: float) -> Turn:
     It takes every other turn while workers have calls due in its environment. From `simulated`, it takes only turns
     that production leaves free.
     """
-    limits, spacing = Limits(concurrency=1, per_second=per_second, slots=1), 1 / per_second
+    limits, spacing = CallLimits(concurrency=1, per_second=per_second, slots=1), 1 / per_second
     shared = channels.lock(connection, platform_channel(scope.agent_code))
     own = channels.lock(connection, _pace(scope))
     for channel in (shared, own):

@@ -11,7 +11,7 @@ from tallyhook_shared.queue.lanes import LANES, Lane
 from tallyhook_shared.queue.picking import CLAIMABLE
 
 
-class Due(NamedTuple):
+class DueWork(NamedTuple):
     lane: Lane
     channel: str  # as `tasks.stored_channel` gives it
     items: int
@@ -42,7 +42,7 @@ class Backlog(NamedTuple):
     oldest_seconds: float | None = None  # how long the oldest due item has been due
 
 
-def find_due(connection: Connection, lane: Lane, count_to: int) -> list[Due]:
+def find_due(connection: Connection, lane: Lane, count_to: int) -> list[DueWork]:
     """What can be claimed now, by channel. It skips through the index, so a long backlog costs no more.
 
     `min(channel)` would read the whole backlog when a burst finds the statistics saying that the queue is empty.
@@ -66,7 +66,7 @@ def find_due(connection: Connection, lane: Lane, count_to: int) -> list[Due]:
         lane=lane,
         count_to=count_to,
     )
-    return rows_as(Due, rows)
+    return rows_as(DueWork, rows)
 
 
 def has_due(connection: Connection, lane: Lane, channel: str) -> bool:

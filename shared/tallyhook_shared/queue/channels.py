@@ -29,7 +29,7 @@ def destination_channel(scope: Scope, name: str) -> str:
     return f"{scope.agent_code}/{scope.environment}/{name}"
 
 
-class Limits(NamedTuple):
+class CallLimits(NamedTuple):
     concurrency: int  # calls at once, in one pass
     per_second: float | None  # over all workers
     slots: int  # passes at once, in one lane
@@ -56,17 +56,17 @@ class Channel:
     def is_held(self) -> bool:
         return self.held_until > self.now
 
-    def accepts_calls(self, lane: Lane, limits: Limits, holder: str = "") -> bool:
+    def accepts_calls(self, lane: Lane, limits: CallLimits, holder: str = "") -> bool:
         return not self.paused and not self.is_held and self.slots.held_by_others(lane, holder) < limits.slots
 
-    def capacity(self, limits: Limits, in_flight: int, room_in_line: int = 0) -> int:
+    def capacity(self, limits: CallLimits, in_flight: int, room_in_line: int = 0) -> int:
         """How many more calls a pass with a slot may claim. None stands in line at a limited or failing target."""
         free = max(0, (1 if self.breaker.half_open else limits.concurrency) - in_flight)
         if limits.per_second:
             return min(free, self.rate_limit.bookable(limits.per_second))
         return free if self.breaker.failures or self.breaker.half_open else free + room_in_line
 
-    def reserve(self, limits: Limits, calls: int) -> Reservation:
+    def reserve(self, limits: CallLimits, calls: int) -> Reservation:
         """Take the next turns for calls that are about to be made."""
         before = self.held_until
         self.hold_for(self.breaker.probe_interval)
@@ -77,7 +77,7 @@ class Channel:
             delays, self.rate_limit.next_turn_at = [0.0] * calls, self.now  # by which a step of the clock shows
         return Reservation(delays, before, self.held_until)
 
-    def give_back(self, limits: Limits, reservation: Reservation, unused: int) -> None:
+    def give_back(self, limits: CallLimits, reservation: Reservation, unused: int) -> None:
         """Return the last turns of a reservation, for which no call is made after all."""
         if limits.per_second:
             self.rate_limit.give_back(limits.per_second, unused)
@@ -96,7 +96,7 @@ class Channel:
             self.held_until = self.now
         self.breaker.reset()
 
-    def correct_for_clock_step(self, limits: Limits) -> None:
+    def correct_for_clock_step(self, limits: CallLimits) -> None:
         """Forget times that lie further ahead than these limits could have put them."""
         longest_hold = max(limits.longest_hold, self.rate_limit.wait) + CLOCK_SLACK_SECONDS
         if self.rate_limit.is_impossibly_far(limits.per_second):
@@ -174,7 +174,7 @@ def take_turn(connection: Connection, name: str, per_second: float, longest_wait
     None, and nothing is booked, if the turn is more than `longest_wait` away. Callers whose number has no bound must
     keep that under a minute, since turns further ahead are taken for a step of the clock. Commit before waiting.
     """
-    limits = Limits(concurrency=1, per_second=per_second, slots=1)
+    limits = CallLimits(concurrency=1, per_second=per_second, slots=1)
     channel = lock(connection, name)
     channel.correct_for_clock_step(limits)
     if channel.rate_limit.wait > longest_wait:

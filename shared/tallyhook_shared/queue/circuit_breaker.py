@@ -32,10 +32,10 @@ class CircuitBreaker:
         return min(LONGEST_PROBE_INTERVAL, max(1, (self.now - self.failing_since).total_seconds() / 2))
 
     def record_failures(self, count: int, error: str) -> None:
-        self.record_doubts(count, error)
+        self.record_item_failures(count, error)
         self.failing_since = self.failing_since or self.now
 
-    def record_doubts(self, count: int, error: str) -> None:
+    def record_item_failures(self, count: int, error: str) -> None:
         """Count failures that may be the items' own fault. They do not start the minute after which it is down."""
         self.failures += count
         self.last_error = error

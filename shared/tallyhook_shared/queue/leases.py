@@ -7,12 +7,12 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_array, as_json, execute, rows_as
 from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, LATE, LEASE_SECONDS, Lane
-from tallyhook_shared.queue.picking import CLAIMABLE, Rotation, Wanted, pick
+from tallyhook_shared.queue.picking import CLAIMABLE, ClaimLimits, Rotation, pick
 from tallyhook_shared.queue.tasks import Reschedule, Task, drop
 
 
 def claim(
-    connection: Connection, lease: UUID, lane: Lane, channel: str, wanted: Wanted, rotation: Rotation | None = None
+    connection: Connection, lease: UUID, lane: Lane, channel: str, wanted: ClaimLimits, rotation: Rotation | None = None
 ) -> list[Task]:
     """Lease due tasks and count the attempt, so that one which kills its worker is not tried for ever."""
     batch = [

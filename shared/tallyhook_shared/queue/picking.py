@@ -43,7 +43,7 @@ _BY_PRIORITY_AND_SCOPE = f"""
 """
 
 
-class Wanted(NamedTuple):
+class ClaimLimits(NamedTuple):
     """What a pass can take."""
 
     items: int
@@ -66,7 +66,7 @@ class Candidate(NamedTuple):
 
 
 def pick(
-    connection: Connection, lane: Lane, channel: str, wanted: Wanted, rotation: Rotation | None
+    connection: Connection, lane: Lane, channel: str, wanted: ClaimLimits, rotation: Rotation | None
 ) -> list[Candidate]:
     """Lock and return the next batch, and advance the rotation. A destination has one scope, and needs none."""
     select = _BY_PRIORITY.format(only=wanted.only) if rotation is None else _BY_PRIORITY_AND_SCOPE
@@ -81,7 +81,7 @@ def pick(
     head = rows_as(Candidate, rows)
     if wanted.simulated is not None:
         del head[sum(each.scope.endswith(" production") for each in head) + wanted.simulated :]
-    batch = _within(wanted.bytes, _like_the_first(head, idle=wanted.idle))
+    batch = _within(wanted.bytes, _with_same_failures(head, idle=wanted.idle))
     if rotation is not None:  # only up to the first that was passed over, whose turn is next
         served = takewhile(lambda pair: pair[0] is pair[1], zip(head, batch, strict=False))
         rotation.update((each.priority, each.scope) for each, _ in served)
@@ -116,7 +116,7 @@ def has_due_in(connection: Connection, lane: Lane, channel: str, scope: Scope) -
     return bool(execute(connection, select, lane=lane, channel=channel, scope=" ".join(scope)).scalar())
 
 
-def _like_the_first(head: Sequence[Candidate], *, idle: bool) -> Sequence[Candidate]:
+def _with_same_failures(head: Sequence[Candidate], *, idle: bool) -> Sequence[Candidate]:
     """A task with strikes may be what killed the last worker, so it never joins clean ones."""
     if not head or not head[0].strikes:
         return [each for each in head if not each.strikes]

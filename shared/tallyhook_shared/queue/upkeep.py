@@ -10,7 +10,7 @@ from tallyhook_shared.queue.lanes import CLOCK_SLACK_SECONDS, LATE, LATE_AFTER_S
 HEARTBEAT = "heartbeat"  # a chore that does nothing: its age says whether a scheduler is running
 
 
-def chore_ages(connection: Connection) -> dict[str, timedelta]:
+def job_ages(connection: Connection) -> dict[str, timedelta]:
     """How long ago each chore was done. An age is negative after the clock has stepped back."""
     rows = execute(connection, "SELECT name, clock_timestamp() - done_at AS age FROM tallyhook.chores")
     return {row.name: row.age for row in rows}
@@ -21,14 +21,14 @@ def is_due(age: timedelta | None, every: timedelta) -> bool:
     return age is None or not -timedelta(seconds=CLOCK_SLACK_SECONDS) <= age < every
 
 
-def take_chore(connection: Connection, name: str, every: timedelta) -> bool:
+def lock_job(connection: Connection, name: str, every: timedelta) -> bool:
     """Whether the chore is due and no other scheduler has it. It is held until the transaction ends."""
     if not execute(connection, "SELECT pg_try_advisory_xact_lock(hashtext('tallyhook.' || :name))", name=name).scalar():
         return False
-    return is_due(chore_ages(connection).get(name), every)
+    return is_due(job_ages(connection).get(name), every)
 
 
-def mark_chore_done(connection: Connection, name: str) -> None:
+def mark_job_done(connection: Connection, name: str) -> None:
     execute(
         connection,
         "INSERT INTO tallyhook.chores (name) VALUES (:name) ON CONFLICT (name) DO UPDATE SET done_at = now()",

@@ -20,28 +20,32 @@ class SettingsChanged(Unavailable):
     """The data was made under other settings. Work waits for a person's decision, as it waits in an outage."""
 
 
-class Binding(NamedTuple):
+class BoundSettings(NamedTuple):
     agent_code: str
     wallet: str | None
     platform_host: str | None
 
     @classmethod
-    def of(cls, merchant: Merchant) -> "Binding":
+    def of(cls, merchant: Merchant) -> "BoundSettings":
         url = merchant.platform_url
         host = "loopback" if is_loopback(url) else (urlsplit(url).hostname or "").rstrip(".")
         return cls(merchant.agent_code, merchant.wallet, host)
 
 
-class Change(NamedTuple):
+class SettingChange(NamedTuple):
     merchant: Merchant
     detail: str  # what differs, and what would go wrong
 
 
-def find_changes(connection: Connection, settings: Settings) -> list[Change]:
+def find_changes(connection: Connection, settings: Settings) -> list[SettingChange]:
     """Compare the settings with those that the data was made under. It writes nothing."""
     stored = _read(connection)
     merchants = settings.merchants.values()
-    return [Change(each, detail) for each in merchants for detail in _differences(connection, stored, Binding.of(each))]
+    return [
+        SettingChange(each, detail)
+        for each in merchants
+        for detail in _differences(connection, stored, BoundSettings.of(each))
+    ]
 
 
 def guard(database: Database, settings: Settings) -> Database:
@@ -58,7 +62,7 @@ def _require_unchanged(connection: Connection, settings: Settings) -> None:
     _store(connection, settings)
 
 
-def accept(connection: Connection, settings: Settings, by: Actor) -> list[Change]:
+def accept(connection: Connection, settings: Settings, by: Actor) -> list[SettingChange]:
     """Store the settings as they are now, and log each change."""
     changes = find_changes(connection, settings)
     for merchant, detail in changes:
@@ -67,7 +71,7 @@ def accept(connection: Connection, settings: Settings, by: Actor) -> list[Change
     return changes
 
 
-def _differences(connection: Connection, stored: dict[str, Binding], new: Binding) -> Iterator[str]:
+def _differences(connection: Connection, stored: dict[str, BoundSettings], new: BoundSettings) -> Iterator[str]:
     code, old = new.agent_code, stored.get(new.agent_code)
     if old is None:
         for other in (each for each in stored if each.lower() == code.lower()):
@@ -119,14 +123,15 @@ def _describe_sums(connection: Connection, agent_code: str) -> str:
     return f"What the ledger shows as available ({sums or 'nothing'})"
 
 
-def _read(connection: Connection) -> dict[str, Binding]:
+def _read(connection: Connection) -> dict[str, BoundSettings]:
     return {
-        each.agent_code: each for each in rows_as(Binding, execute(connection, "SELECT * FROM tallyhook.merchants"))
+        each.agent_code: each
+        for each in rows_as(BoundSettings, execute(connection, "SELECT * FROM tallyhook.merchants"))
     }
 
 
 def _store(connection: Connection, settings: Settings) -> None:
-    for binding in sorted({*map(Binding.of, settings.merchants.values())} - {*_read(connection).values()}):
+    for binding in sorted({*map(BoundSettings.of, settings.merchants.values())} - {*_read(connection).values()}):
         execute(
             connection,
             """

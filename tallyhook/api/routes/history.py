@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 from starlette.responses import JSONResponse
 
 from tallyhook.api import responses
-from tallyhook.api.queries import ActionFilter, CaseFilter, Ignored, NotificationFilter
+from tallyhook.api.queries import ActionFilter, CaseFilter, LenientQuery, NotificationFilter
 from tallyhook.api.routing import Call, Operations
 from tallyhook_shared.cases.actions import list_actions
 from tallyhook_shared.cases.store import list_cases
@@ -23,7 +23,7 @@ async def get_notifications(call: Call[NotificationFilter, None]) -> JSONRespons
 
 
 @operations.add("GET", "/notifications/{key}", "read", responses.NotificationWithBody)
-async def get_notification(call: Call[Ignored, None]) -> JSONResponse:
+async def get_notification(call: Call[LenientQuery, None]) -> JSONResponse:
     """Read one notification with its exact bytes, which are null once pruned."""
 
     def read(connection: Connection) -> dict[str, object]:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from starlette.responses import JSONResponse
 
 from tallyhook.api import responses
-from tallyhook.api.queries import OrderFilter, StrictWaiting, Waiting
+from tallyhook.api.queries import OrderFilter, StrictWaitQuery, WaitQuery
 from tallyhook.api.routing import CREATED, Call, Operations
 from tallyhook.api.schemas import Abandonment, Cancellation, NewOrder, NewReversal
 from tallyhook.api.waiters import View
@@ -19,11 +19,11 @@ from tallyhook_shared.domain.orders import UNDECIDED, Order
 from tallyhook_shared.orders import abandoning, store
 from tallyhook_shared.orders.new_orders import OrderRequest, ReversalRequest
 from tallyhook_shared.orders.replays import replay_failure, replay_reversal
-from tallyhook_shared.orders.saving import Adjusted, Save, Saved
+from tallyhook_shared.orders.saving import Save, SavedAdjustment, SavedOrder
 from tallyhook_shared.orders.views import order_view
 from tallyhook_shared.recovery import gate
 
-WaitingCall = Call[Waiting, BaseModel | None]
+WaitingCall = Call[WaitQuery, BaseModel | None]
 
 _ANY_ORDER = responses.Reversal | responses.Order
 _NOTED = {202: "Noted. The order fails once it is certain that it has not run."}
@@ -41,7 +41,7 @@ class _Shown(NamedTuple):
 
 
 @operations.add("POST", "/orders", "orders", responses.Order, CREATED)
-async def create_order(call: Call[Waiting, NewOrder]) -> JSONResponse:
+async def create_order(call: Call[WaitQuery, NewOrder]) -> JSONResponse:
     """Save an order with its hold, and have it sent if `submit` is true."""
     request = OrderRequest(
         order_no=call.body.order_no,
@@ -78,7 +78,7 @@ async def get_orders(call: Call[OrderFilter, None]) -> JSONResponse:
 
 
 @operations.add("GET", "/orders/{order_no}", "read", _ANY_ORDER, or_scope="orders")
-async def get_order(call: Call[Waiting, None]) -> JSONResponse:
+async def get_order(call: Call[WaitQuery, None]) -> JSONResponse:
     """Read one order or reversal."""
     order_no = call.path("order_no")
     shown = await call.transact(lambda connection: _show(connection, store.require(connection, call.scope, order_no)))
@@ -86,7 +86,7 @@ async def get_order(call: Call[Waiting, None]) -> JSONResponse:
 
 
 @operations.add("POST", "/orders/{order_no}/abandon", "orders", _ANY_ORDER, _NOTED)
-async def abandon_order(call: Call[Waiting, Abandonment]) -> JSONResponse:
+async def abandon_order(call: Call[WaitQuery, Abandonment]) -> JSONResponse:
     """Give up an order with `submit: false`, after every one of your calls for it was plainly refused."""
     order_no, by = call.path("order_no"), call.actor(call.body.reason)
 
@@ -104,7 +104,7 @@ async def abandon_order(call: Call[Waiting, Abandonment]) -> JSONResponse:
 
 
 @operations.add("POST", "/orders/{order_no}/cancel", "orders", _ANY_ORDER, _CANCELLED)
-async def cancel_order(call: Call[StrictWaiting, Cancellation]) -> JSONResponse:
+async def cancel_order(call: Call[StrictWaitQuery, Cancellation]) -> JSONResponse:
     """Fail an order with `submit: true` at once, if no send of it can have run."""
     order_no, by = call.path("order_no"), call.actor(call.body.reason)
 
@@ -120,7 +120,7 @@ async def cancel_order(call: Call[StrictWaiting, Cancellation]) -> JSONResponse:
 
 
 @operations.add("POST", "/reversals", "orders", responses.Reversal, CREATED)
-async def create_reversal(call: Call[Waiting, NewReversal]) -> JSONResponse:
+async def create_reversal(call: Call[WaitQuery, NewReversal]) -> JSONResponse:
     """Save the reversal of a successful Contract order."""
     request = ReversalRequest(
         order_no=call.body.order_no,
@@ -138,12 +138,12 @@ def _show(connection: Connection, order: Order) -> _Shown:
 
 
 async def _save(call: WaitingCall, request: OrderRequest | ReversalRequest) -> JSONResponse:
-    saved: Saved | Adjusted
+    saved: SavedOrder | SavedAdjustment
     if call.is_replay and isinstance(request, ReversalRequest):
         saved = await call.transact(partial(replay_reversal, settings=call.settings, scope=call.scope, request=request))
     else:
         saved = await call.services.saver.save(Save(call.scope, request, call.is_replay))
-    assert isinstance(saved, Saved)
+    assert isinstance(saved, SavedOrder)
     shown = _Shown(saved.order, order_view(saved.order, saved.original))
     return JSONResponse(await _when_final(call, shown), 201 if saved.is_new else 200)
 

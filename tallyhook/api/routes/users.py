@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse
 from tallyhook.api import responses
 from tallyhook.api.errors import PlatformRefused
 from tallyhook.api.gateway import unavailable
-from tallyhook.api.queries import Ignored, NoQuery
+from tallyhook.api.queries import LenientQuery, NoQuery
 from tallyhook.api.routing import Call, Operations
 from tallyhook.api.schemas import Contact, NewBinding, NewEmbedToken, NewEntryUrl
 from tallyhook_shared.domain.amounts import format_amount
@@ -55,7 +55,7 @@ async def get_user(call: Call[NoQuery, None]) -> JSONResponse:
 
 
 @operations.add("PUT", "/users/{user_id}/contact", "users", Contact)
-async def put_contact(call: Call[Ignored, Contact]) -> JSONResponse:
+async def put_contact(call: Call[LenientQuery, Contact]) -> JSONResponse:
     """Replace the values by which reminders reach a user. An empty object removes them."""
     if not is_name(user_id := call.path("user_id")):
         raise Refused("INVALID_REQUEST", "user_id must be 1 to 128 printable characters")

@@ -3,19 +3,19 @@
 from starlette.responses import JSONResponse
 
 from tallyhook.api import responses
-from tallyhook.api.queries import AllEntriesFilter, EntryFilter, Ignored, Paging
+from tallyhook.api.queries import AllEntriesFilter, EntryFilter, LenientQuery, Paging
 from tallyhook.api.routing import CREATED, Call, Operations
 from tallyhook.api.schemas import NewAdjustment
 from tallyhook_shared.database.pages import Page
 from tallyhook_shared.ledger.adjustments import Adjustment
 from tallyhook_shared.ledger.statements import balances, list_entries
-from tallyhook_shared.orders.saving import Adjusted, Save
+from tallyhook_shared.orders.saving import Save, SavedAdjustment
 
 operations = Operations()
 
 
 @operations.add("POST", "/adjustments", "adjustments", responses.Adjustment, CREATED)
-async def create_adjustment(call: Call[Ignored, NewAdjustment]) -> JSONResponse:
+async def create_adjustment(call: Call[LenientQuery, NewAdjustment]) -> JSONResponse:
     """Add to a user's available balance, or take from it, once for each reference."""
     new = call.body
     adjustment = Adjustment(
@@ -26,7 +26,7 @@ async def create_adjustment(call: Call[Ignored, NewAdjustment]) -> JSONResponse:
         by=call.actor(new.reason),
     )
     adjusted = await call.services.saver.save(Save(call.scope, adjustment, call.is_replay))
-    assert isinstance(adjusted, Adjusted)
+    assert isinstance(adjusted, SavedAdjustment)
     view = adjusted.entry.view()
     return JSONResponse({**view, "amount": view["available"]}, 201 if adjusted.is_new else 200)
 

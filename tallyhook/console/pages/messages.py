@@ -25,7 +25,7 @@ def listing(request: ConsoleRequest) -> Response:
 def one(request: ConsoleRequest) -> Response:
     id = request.number("id")
     with request.database.transaction() as connection:
-        found = store.list_messages(connection, request.scope, PageRequest(1), store.Selection(id=id)).items
+        found = store.list_messages(connection, request.scope, PageRequest(1), store.MessageFilter(id=id)).items
         if not found:
             raise Refused("NOT_FOUND", f"there is no {request.scope.environment} message {id}; old ones are pruned")
         body = store.read_body(connection, id)
@@ -37,8 +37,8 @@ def confirm_replay(request: ConsoleRequest) -> Response:
         return show_plan(request, connection, "replay", Criteria(messages=_selection(request, connection)))
 
 
-def _selection(request: ConsoleRequest, connection: Connection) -> store.Selection:
-    return store.Selection(
+def _selection(request: ConsoleRequest, connection: Connection) -> store.MessageFilter:
+    return store.MessageFilter(
         state=request.choice("state", MessageState),
         destination=request.optional("destination"),
         type=request.choice("type", MessageType),

@@ -9,12 +9,12 @@ from tallyhook.operations.messages import find_replayable, replay
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.database.statements import as_array, execute
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.messages.store import Selection
+from tallyhook_shared.messages.store import MessageFilter
 from tallyhook_shared.settings.model import Settings
 
 
 def _finished(connection: Connection, settings: Settings, scope: Scope, criteria: Criteria) -> Sequence[int]:
-    return find_replayable(connection, settings, scope, criteria.messages or Selection(), criteria.limit)
+    return find_replayable(connection, settings, scope, criteria.messages or MessageFilter(), criteria.limit)
 
 
 def _examine(connection: Connection, settings: Settings, scope: Scope, ids: Sequence[int]) -> list[Item]:

@@ -11,7 +11,7 @@ from tallyhook.operations.retrying import Unapplied
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.messages.store import Selection
+from tallyhook_shared.messages.store import MessageFilter
 from tallyhook_shared.settings.model import Settings
 
 
@@ -23,7 +23,7 @@ class Criteria(NamedTuple):
     user_id: str | None = None
     since: datetime | None = None
     until: datetime | None = None
-    messages: Selection | None = None
+    messages: MessageFilter | None = None
     limit: int | None = None  # a selection that could match all history may stop at this many
 
 

@@ -10,14 +10,14 @@ from tallyhook.operations.approval_limit import require_within_limit
 from tallyhook.operations.bulk.model import BulkAction, Criteria, Item
 from tallyhook.operations.bulk.registry import BULK_ACTIONS, BulkName
 from tallyhook.operations.messages import with_default_state
-from tallyhook.operations.retrying import take_operators_turn
+from tallyhook.operations.retrying import lock_operator_actions
 from tallyhook.operations.totals import Total, describe_totals
 from tallyhook_shared.cases.actions import Actor, require_reason
 from tallyhook_shared.database.statements import as_json, execute, rows_as
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Busy, Refused
-from tallyhook_shared.messages.store import Selection
+from tallyhook_shared.messages.store import MessageFilter
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
 
@@ -189,7 +189,7 @@ def _run_batch(database: Database, settings: Settings, scope: Scope, plan: Plan,
     shown: list[Item] = []
     try:
         with database.transaction() as connection:
-            take_operators_turn(connection, scope)
+            lock_operator_actions(connection, scope)
             select = "SELECT * FROM tallyhook.plan_items WHERE plan_id = :id AND state = 'waiting' ORDER BY id LIMIT :n"
             shown = rows_as(Item, execute(connection, select, id=plan.id, n=plan.action.batch))
             if not shown:
@@ -243,7 +243,7 @@ def _reasons(connection: Connection, plan_id: int, state: str) -> list[Skipped]:
 
 
 def _subject(action: BulkAction, criteria: Criteria) -> str:
-    which = with_default_state(criteria.messages or Selection()) if action.noun == "messages" else Selection()
+    which = with_default_state(criteria.messages or MessageFilter()) if action.noun == "messages" else MessageFilter()
     words = [
         criteria.kind or criteria.state or which.state,
         which.type,

@@ -9,7 +9,7 @@ from apprise import Apprise, NotifyBase, NotifyFormat, NotifyType
 from apprise.conversion import convert_between
 from apprise.plugins.discord import NotifyDiscord
 
-from tallyhook_shared.domain.deliveries import Outgoing, Receipt
+from tallyhook_shared.domain.deliveries import DeliveryResult, OutgoingMessage
 from tallyhook_shared.domain.messages import parse_message
 from tallyhook_shared.queue.lanes import CALL_SECONDS
 from tallyhook_shared.settings.destinations import AppriseDestination
@@ -34,30 +34,30 @@ class AppriseSender:
         # A thread cannot be stopped, so one that outlives its send keeps its place until its socket gives up.
         self._threads = threading.BoundedSemaphore(2 * destination.concurrency)
 
-    async def send(self, message: Outgoing) -> Receipt:
+    async def send(self, message: OutgoingMessage) -> DeliveryResult:
         if message.surplus:
-            return Receipt("summarised")
+            return DeliveryResult("summarised")
         contact = message.contact or {}
         try:
             service = self.address.service_for(contact)
         except UnusableContact as error:
-            return Receipt("no_contact", str(error))
+            return DeliveryResult("no_contact", str(error))
         text = self._templates.render(parse_message(message.message_id, message.body), contact)
         if not self._threads.acquire(blocking=False):
-            return Receipt("pending", "no answer: earlier sends still hang")
-        outcome: Future[Receipt] = Future()
+            return DeliveryResult("pending", "no answer: earlier sends still hang")
+        outcome: Future[DeliveryResult] = Future()
         outcome.set_running_or_notify_cancel()
         recipient = message.user_id if self.address.fields else None
         threading.Thread(target=self._notify, args=(service, text, recipient, outcome), daemon=True).start()
         try:
             return await asyncio.wait_for(asyncio.wrap_future(outcome), CALL_SECONDS)
         except TimeoutError:
-            return Receipt("pending", f"no answer within {CALL_SECONDS} s")
+            return DeliveryResult("pending", f"no answer within {CALL_SECONDS} s")
 
     async def close(self) -> None:
         """Do nothing, since each send has its own connection."""
 
-    def _notify(self, service: NotifyBase, text: Text, recipient: str | None, outcome: Future[Receipt]) -> None:
+    def _notify(self, service: NotifyBase, text: Text, recipient: str | None, outcome: Future[DeliveryResult]) -> None:
         subject, body = self._subject_prefix + text.subject, text.body
         try:
             if isinstance(service, NotifyDiscord) and service.resolve_format(NotifyFormat.TEXT) == NotifyFormat.TEXT:

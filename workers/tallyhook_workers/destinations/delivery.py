@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.cases.store import close_causes, open_cases
 from tallyhook_shared.domain.cases import NewCase, cause
-from tallyhook_shared.domain.deliveries import Outgoing, Receipt, Sender
+from tallyhook_shared.domain.deliveries import DeliveryResult, OutgoingMessage, Sender
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.messages.destinations import report_down
 from tallyhook_shared.messages.store import lift_old_dismissal
@@ -25,7 +25,7 @@ _LONGEST_WAIT_FOR_A_RECIPIENT = 1800
 _REFUSED_MESSAGES = 2
 _REFUSED_RECIPIENTS = 5
 
-Replies = Sequence[tuple[Outgoing, Receipt]]
+Replies = Sequence[tuple[OutgoingMessage, DeliveryResult]]
 
 
 class DestinationCallHandler:
@@ -36,19 +36,21 @@ class DestinationCallHandler:
         self._sender = sender
         self._refused_recipients: set[str] = set()  # since the last success
 
-    def prepare(self, connection: Connection, tasks: Sequence[Task]) -> Mapping[int, Outgoing]:
+    def prepare(self, connection: Connection, tasks: Sequence[Task]) -> Mapping[int, OutgoingMessage]:
         return read_outgoing(connection, [task.subject for task in tasks])
 
-    def takes_turn(self, job: Outgoing) -> bool:
+    def takes_turn(self, job: OutgoingMessage) -> bool:
         return True
 
-    async def call(self, job: Outgoing) -> Receipt:
+    async def call(self, job: OutgoingMessage) -> DeliveryResult:
         return await self._sender.send(job)
 
-    def lets_next_start(self, reply: Receipt) -> bool:
+    def allows_pipelining(self, reply: DeliveryResult) -> bool:
         return reply.state == "delivered"
 
-    def record(self, connection: Connection, replies: Sequence[tuple[Task, Outgoing, Receipt]]) -> Results:
+    def record(
+        self, connection: Connection, replies: Sequence[tuple[Task, OutgoingMessage, DeliveryResult]]
+    ) -> Results:
         attempts, results = {}, {}
         for task, message, receipt in replies:
             state = "failed" if receipt.state == "pending" and message.expired else receipt.state
@@ -83,7 +85,7 @@ class DestinationCallHandler:
     async def close(self) -> None:
         await self._sender.close()
 
-    def _own_failures(self, connection: Connection, channel: Channel, failed: Replies) -> list[Receipt]:
+    def _own_failures(self, connection: Connection, channel: Channel, failed: Replies) -> list[DeliveryResult]:
         """The failures that count against the destination, and not against one message or recipient."""
         breaker = channel.breaker
         refused = [(message, receipt) for message, receipt in failed if receipt.fault == "message"]
@@ -98,7 +100,7 @@ class DestinationCallHandler:
             return own
         message, last = refused[-1]
         if news := self._count_news(refused):
-            breaker.record_doubts(news, last.error or "")
+            breaker.record_item_failures(news, last.error or "")
         elif breaker.failing_since and not own and _is_the_only_one(connection, channel, message):
             self._recover(connection, channel, "the destination answers, and only one message is left that it refuses")
         is_general = breaker.failures >= (_REFUSED_RECIPIENTS if last.recipient else _REFUSED_MESSAGES)
@@ -119,5 +121,5 @@ class DestinationCallHandler:
         self._refused_recipients.clear()
 
 
-def _is_the_only_one(connection: Connection, channel: Channel, message: Outgoing) -> bool:
+def _is_the_only_one(connection: Connection, channel: Channel, message: OutgoingMessage) -> bool:
     return not message.expired and count_messages(connection, channel.name, up_to=2) == 1

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError, StatementError
 
 from tallyhook_shared.database import driver
 from tallyhook_shared.database.statements import driver_connection
-from tallyhook_shared.domain.deliveries import Outgoing
+from tallyhook_shared.domain.deliveries import OutgoingMessage
 from tallyhook_shared.domain.messages import Message, parse_message
 from tallyhook_shared.errors import Busy, Unavailable
 from tallyhook_shared.outbox.store import Attempt, read_outgoing, record_attempts
@@ -74,24 +74,24 @@ class PythonCallHandler:
         self._name = name
         self._handler = handler
 
-    def prepare(self, connection: Connection, tasks: Sequence[Task]) -> Mapping[int, Outgoing]:
+    def prepare(self, connection: Connection, tasks: Sequence[Task]) -> Mapping[int, OutgoingMessage]:
         return read_outgoing(connection, [task.subject for task in tasks])
 
-    def takes_turn(self, job: Outgoing) -> bool:
+    def takes_turn(self, job: OutgoingMessage) -> bool:
         return True
 
-    async def call(self, job: Outgoing) -> None: ...
+    async def call(self, job: OutgoingMessage) -> None: ...
 
-    def lets_next_start(self, reply: None) -> bool:
+    def allows_pipelining(self, reply: None) -> bool:
         return False
 
-    def record(self, connection: Connection, replies: Sequence[tuple[Task, Outgoing, None]]) -> Results:
+    def record(self, connection: Connection, replies: Sequence[tuple[Task, OutgoingMessage, None]]) -> Results:
         ((_, job, _),) = replies
         self._handler.run(parse_message(job.message_id, job.body), connection)
         record_attempts(connection, {job.id: Attempt("delivered")})
         return {job.id: Result("delivered", {"destination": self._name, "message_id": job.message_id})}
 
-    def review(self, connection: Connection, channel: Channel, replies: Sequence[tuple[Outgoing, None]]) -> None:
+    def review(self, connection: Connection, channel: Channel, replies: Sequence[tuple[OutgoingMessage, None]]) -> None:
         """A handler is never down: each message that it fails on becomes a case."""
 
     async def close(self) -> None: ...

@@ -16,7 +16,13 @@ from aiohttp.http import HttpProcessingError
 from standardwebhooks import Webhook
 from yarl import URL
 
-from tallyhook_shared.domain.deliveries import DELIVERED, Outgoing, Receipt, fault_of_status, seconds_to_wait
+from tallyhook_shared.domain.deliveries import (
+    DELIVERED,
+    DeliveryResult,
+    OutgoingMessage,
+    fault_of_status,
+    seconds_to_wait,
+)
 from tallyhook_shared.platform.connections import LONGEST_HEADER
 from tallyhook_shared.queue.lanes import CALL_SECONDS
 from tallyhook_shared.settings.destinations import HttpDestination
@@ -53,7 +59,7 @@ class HttpSender:
             max_field_size=LONGEST_HEADER,
         )
 
-    async def send(self, message: Outgoing) -> Receipt:
+    async def send(self, message: OutgoingMessage) -> DeliveryResult:
         now = datetime.now(UTC)
         headers = {
             "webhook-id": message.message_id,
@@ -67,15 +73,15 @@ class HttpSender:
                     self._url, data=message.body.encode(), headers=headers, allow_redirects=False
                 )
         except TimeoutError:
-            return Receipt("pending", f"no answer within {CALL_SECONDS} s")
+            return DeliveryResult("pending", f"no answer within {CALL_SECONDS} s")
         except aiohttp.ClientResponseError as error:
             if error.request_info.method == "CONNECT":
-                return Receipt("pending", f"the proxy opened no tunnel: HTTP {error.status}")
+                return DeliveryResult("pending", f"the proxy opened no tunnel: HTTP {error.status}")
             if isinstance(error.__cause__, _MalformedAfterStatus):
                 return _receipt(error.status)
-            return Receipt("pending", "an answer that is not HTTP")
+            return DeliveryResult("pending", "an answer that is not HTTP")
         except aiohttp.ClientError as error:
-            return Receipt("pending", f"no answer: {type(error).__name__}")
+            return DeliveryResult("pending", f"no answer: {type(error).__name__}")
         async with got:
             if not got.content.is_eof():
                 await _drain(got.content)
@@ -133,11 +139,11 @@ def _login(url: str) -> dict[str, str]:
     }
 
 
-def _receipt(status: int, retry_after: str = "") -> Receipt:
+def _receipt(status: int, retry_after: str = "") -> DeliveryResult:
     if 200 <= status < 300:
         return DELIVERED
     wait = seconds_to_wait(retry_after)
-    return Receipt("pending", f"HTTP {status}", wait, "destination" if wait else fault_of_status(status))
+    return DeliveryResult("pending", f"HTTP {status}", wait, "destination" if wait else fault_of_status(status))
 
 
 async def _drain(body: aiohttp.StreamReader) -> None:

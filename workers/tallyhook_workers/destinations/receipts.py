@@ -6,7 +6,7 @@ from typing import Any
 
 from requests import Response
 
-from tallyhook_shared.domain.deliveries import DELIVERED, Receipt, fault_of_status, seconds_to_wait
+from tallyhook_shared.domain.deliveries import DELIVERED, DeliveryResult, fault_of_status, seconds_to_wait
 from tallyhook_workers.destinations.recording import Record
 from tallyhook_workers.destinations.services import Service
 
@@ -21,7 +21,7 @@ _NOT_THE_RECIPIENT = re.compile(r"[45]\.(3\.\d|7\.\d|1\.[78]|4\.5)|relay|auth|se
 _NO_ANSWER = re.compile(r"connection error|socket exception", re.IGNORECASE)
 
 
-def receipt_of(record: Record, service: Service | None, recipient: str | None, *, sent: bool) -> Receipt:
+def receipt_of(record: Record, service: Service | None, recipient: str | None, *, sent: bool) -> DeliveryResult:
     """`sent` is Apprise's own view. `recipient` is the user, if the URL is filled from a contact."""
     refusals = [each for each in record.answers if not _is_taken(each, service)]
     if sent:  # an error status that Apprise got over was that of a picture, or of a login that it renewed
@@ -31,17 +31,17 @@ def receipt_of(record: Record, service: Service | None, recipient: str | None, *
     if sent:
         return DELIVERED
     if record.error == "ReadTimeout":
-        return Receipt("pending", "no answer in time")
+        return DeliveryResult("pending", "no answer in time")
     if record.error:
-        return Receipt("pending", f"no connection to the service: {record.error}")
+        return DeliveryResult("pending", f"no connection to the service: {record.error}")
     if record.answers:
         return _of_answer(record.answers[-1], service, recipient)
     return _of_log(record.log, recipient)
 
 
-def refusal(error: str, recipient: str | None) -> Receipt:
+def refusal(error: str, recipient: str | None) -> DeliveryResult:
     """A failure that may concern only this recipient."""
-    return Receipt("pending", error, fault="message" if recipient else "unclear", recipient=recipient)
+    return DeliveryResult("pending", error, fault="message" if recipient else "unclear", recipient=recipient)
 
 
 def _is_taken(answer: Response, service: Service | None) -> bool:
@@ -51,20 +51,20 @@ def _is_taken(answer: Response, service: Service | None) -> bool:
     return bool(verdicts) and set(verdicts) <= set(service.taken.split())
 
 
-def _of_answer(answer: Response, service: Service | None, recipient: str | None) -> Receipt:
+def _of_answer(answer: Response, service: Service | None, recipient: str | None) -> DeliveryResult:
     status, known = answer.status_code, service or Service()
     codes = [each for each in _values(answer, known.code or known.verdict) if each not in known.taken.split()]
     code = next(filter(_CODE.fullmatch, codes), None)
     error = f"HTTP {status}" + (f", code {code}" if code else ", but the service did not take it" if answer.ok else "")
     waits = [answer.headers.get("retry-after", ""), *(_values(answer, known.wait) if status == 429 else ())]
     if wait := max(map(seconds_to_wait, waits)):
-        return Receipt("pending", error, wait)
+        return DeliveryResult("pending", error, wait)
     if code in known.of_recipient.split() or (status < 300 and not service):
         return refusal(error, recipient)
     if service:  # only a bad request can still be the fault of this one message
-        return Receipt("pending", error, fault="unclear" if status == 400 else "destination")
+        return DeliveryResult("pending", error, fault="unclear" if status == 400 else "destination")
     fault = fault_of_status(status)
-    return Receipt("pending", error, fault=fault, recipient=recipient if fault == "message" else None)
+    return DeliveryResult("pending", error, fault=fault, recipient=recipient if fault == "message" else None)
 
 
 def _values(answer: Response, path: str) -> list[str]:
@@ -81,16 +81,16 @@ def _values(answer: Response, path: str) -> list[str]:
     return [str(each) for each in found]
 
 
-def _of_log(log: str, recipient: str | None) -> Receipt:
+def _of_log(log: str, recipient: str | None) -> DeliveryResult:
     if refused := _SMTP_RECIPIENT.search(log):
         code, words = refused[1], re.sub(r"[^\s<]+@[^\s>]+", "", refused[2])
         if code in ("421", "451", "454", "530") or (_NOT_THE_RECIPIENT.search(words) and not _NO_MAILBOX.search(words)):
-            return Receipt("pending", f"SMTP {code}")
+            return DeliveryResult("pending", f"SMTP {code}")
         if recipient and code in ("501", "550", "551", "553"):
-            return Receipt("no_contact", f"the mail server does not know the address (SMTP {code})")
+            return DeliveryResult("no_contact", f"the mail server does not know the address (SMTP {code})")
         return refusal(f"SMTP {code} for the recipient", recipient)
     if smtp := _SMTP.search(log):
-        return Receipt("pending", f"SMTP {smtp[1]}")
+        return DeliveryResult("pending", f"SMTP {smtp[1]}")
     if _NO_ANSWER.search(log):
-        return Receipt("pending", "no connection to the service, or no login")
+        return DeliveryResult("pending", "no connection to the service, or no login")
     return refusal("the service refused it", recipient)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.domain.deliveries import Outgoing, Receipt
+from tallyhook_shared.domain.deliveries import DeliveryResult, OutgoingMessage
 from tallyhook_shared.domain.messages import parse_message
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.messages.alert_throttling import add_to_summary, alerts_allowed
@@ -24,7 +24,7 @@ class ReminderCallHandler(DestinationCallHandler):
         super().__init__(settings, scope, name, AppriseSender(destination))
         self._per_second = destination.messages_per_second
 
-    def prepare(self, connection: Connection, tasks: Sequence[Task]) -> Mapping[int, Outgoing]:
+    def prepare(self, connection: Connection, tasks: Sequence[Task]) -> Mapping[int, OutgoingMessage]:
         messages = super().prepare(connection, tasks)
         contacts = read_contacts(connection, self._scope, {each.user_id for each in messages.values() if each.user_id})
         alerts = sorted(id for id, each in messages.items() if _may_be_summarised(each))
@@ -34,7 +34,9 @@ class ReminderCallHandler(DestinationCallHandler):
             for id, each in messages.items()
         }
 
-    def record(self, connection: Connection, replies: Sequence[tuple[Task, Outgoing, Receipt]]) -> Results:
+    def record(
+        self, connection: Connection, replies: Sequence[tuple[Task, OutgoingMessage, DeliveryResult]]
+    ) -> Results:
         counted = [parse_message(each.message_id, each.body) for _, each, _ in replies if each.surplus]
         if counted:
             add_to_summary(connection, self._scope, self._name, Counter(each.data["kind"] for each in counted))
@@ -50,6 +52,6 @@ class ReminderCallHandler(DestinationCallHandler):
         super().review(connection, channel, replies)
 
 
-def _may_be_summarised(message: Outgoing) -> bool:
+def _may_be_summarised(message: OutgoingMessage) -> bool:
     """Whether this is an alert that a summary can stand for. In recovery no summary leaves, so its alert must."""
     return message.type == "case.opened" and parse_message(message.message_id, message.body).data["kind"] != "recovery"

@@ -8,7 +8,7 @@ import uvloop
 
 from tallyhook_shared.database.statements import as_json
 from tallyhook_shared.database.transactions import Database
-from tallyhook_shared.domain.deliveries import DELIVERED, Outgoing, Receipt, Sender
+from tallyhook_shared.domain.deliveries import DELIVERED, DeliveryResult, OutgoingMessage, Sender
 from tallyhook_shared.domain.messages import Message
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
@@ -22,7 +22,7 @@ from tallyhook_workers.engine.work import ItemError
 
 def send_trial(
     database: Database, scope: Scope, name: str, destination: Destination, contact: Mapping[str, str]
-) -> Receipt:
+) -> DeliveryResult:
     samples = [Message.sample(type, **scope._asdict()) for type in sorted(destination.types)]
     if isinstance(destination, PythonDestination):
         with naming_mistakes(scope, name):
@@ -45,20 +45,20 @@ def is_confirmed(destination: Destination) -> bool:
     return not isinstance(destination, AppriseDestination) or is_understood(AppriseSender(destination).address.sample)
 
 
-async def _send(sender: Sender, message: Message, contact: Mapping[str, str]) -> Receipt:
+async def _send(sender: Sender, message: Message, contact: Mapping[str, str]) -> DeliveryResult:
     body = as_json({"type": message.type, "timestamp": message.timestamp, "data": message.data})
     try:
-        return await sender.send(Outgoing(0, message.id, message.type, None, body, contact=contact))
+        return await sender.send(OutgoingMessage(0, message.id, message.type, None, body, contact=contact))
     finally:
         await sender.close()
 
 
-def _rehearse(database: Database, handler: Handler, samples: list[Message]) -> Receipt:
+def _rehearse(database: Database, handler: Handler, samples: list[Message]) -> DeliveryResult:
     try:
         with database.transaction() as connection:
             for message in samples:
                 handler.run(message, connection)
             connection.rollback()
     except ItemError as error:
-        return Receipt("failed", str(error))
+        return DeliveryResult("failed", str(error))
     return DELIVERED

@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.queue import channels
-from tallyhook_shared.queue.backlog import Due, has_due
-from tallyhook_shared.queue.channels import Channel, Limits, Reservation
+from tallyhook_shared.queue.backlog import DueWork, has_due
+from tallyhook_shared.queue.channels import CallLimits, Channel, Reservation
 from tallyhook_shared.queue.lanes import BATCH, BATCH_BYTES
-from tallyhook_shared.queue.picking import Wanted
+from tallyhook_shared.queue.picking import ClaimLimits
 from tallyhook_shared.queue.rate_limit import BOOKING_SECONDS
 from tallyhook_shared.queue.tasks import Task
 from tallyhook_workers.engine.call_window import CallWindow
@@ -29,8 +29,8 @@ class CallLoop(Generic[Job, Reply]):
         self,
         claims: Claims,
         loop: asyncio.AbstractEventLoop,
-        due: Due,
-        limits: Limits,
+        due: DueWork,
+        limits: CallLimits,
         handler: CallHandler[Job, Reply],
         others_are_waiting: Callable[[], bool],
     ) -> None:
@@ -108,7 +108,7 @@ class CallLoop(Generic[Job, Reply]):
 
     def _claim(self, connection: Connection, channel: Channel, items: int) -> list[Task]:
         claims, in_flight = self._claims, sum(task.size for task in self._running.tasks)
-        wanted = Wanted(items, BATCH_BYTES - in_flight, idle=not self._running)
+        wanted = ClaimLimits(items, BATCH_BYTES - in_flight, idle=not self._running)
         if claims.lane == "platform":  # simulated calls that hang leave half of the window to production
             simulated = max(0, self._limits.concurrency // 2 - len(self._running))
             return claims.claim(connection, self._due.channel, wanted._replace(simulated=simulated))
@@ -155,6 +155,6 @@ class CallLoop(Generic[Job, Reply]):
         def record(connection: Connection, held: list[Task]) -> Results:
             return self._handler.record(connection, [replies[task] for task in held])
 
-        self._claims.settle(sorted(replies), record)
+        self._claims.complete(sorted(replies), record)
         self._claims.unclaim(unstarted)
         self._unreviewed += [(job, reply) for _, job, reply in replies.values()]

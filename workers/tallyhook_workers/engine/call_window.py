@@ -14,7 +14,7 @@ _LINE_SECONDS = 0.2  # a job in line is started within this time, or handed back
 _LINE_GROWTH = 8  # so that a target which fails now and then is not claimed for in vain
 
 
-class Gathered(NamedTuple, Generic[Job, Reply]):
+class CallResults(NamedTuple, Generic[Job, Reply]):
     ended: list[tuple[Task, Job, asyncio.Task[Reply]]]
     unstarted: list[Task]
 
@@ -51,14 +51,14 @@ class CallWindow(Generic[Job, Reply]):
         else:
             self._line.append((task, job))
 
-    def gather(self) -> Gathered[Job, Reply]:
+    def gather(self) -> CallResults[Job, Reply]:
         """Let the calls run for a moment. It leaves nothing in line."""
         self._successes.clear()
         done = self._loop.run_until_complete(self._wait())
         unstarted = [task for task, _ in self._line]
         self._line.clear()
         self.room_in_line = self._startable_soon() if done and len(self._successes) == len(done) else 0
-        return Gathered([(*self._calls.pop(call), call) for call in done], unstarted)
+        return CallResults([(*self._calls.pop(call), call) for call in done], unstarted)
 
     def cancel(self) -> None:
         for call in self._calls:
@@ -90,7 +90,7 @@ class CallWindow(Generic[Job, Reply]):
         began, succeeded = time.monotonic(), False
         try:
             reply = await self._handler.call(job)
-            if succeeded := self._handler.lets_next_start(reply):
+            if succeeded := self._handler.allows_pipelining(reply):
                 self._successes.append(time.monotonic() - began)
             return reply
         finally:

@@ -20,7 +20,7 @@ from tallyhook_shared.errors import Busy, TooSlow, Unavailable
 from tallyhook_shared.logs import log_each
 from tallyhook_shared.queue import channels, leases
 from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, MOST_LOSSES, MOST_STRIKES, START_SECONDS, Lane
-from tallyhook_shared.queue.picking import Rotation, Wanted
+from tallyhook_shared.queue.picking import ClaimLimits, Rotation
 from tallyhook_shared.queue.tasks import Reschedule, Task
 from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
@@ -56,7 +56,7 @@ class Claims:
         self.slot_on: str | None = None  # a channel
         self._engine = engine
         self._lease = uuid4()
-        self._unsettled: set[int] = set()
+        self._in_hand: set[int] = set()
         self._lost: Task | None = None  # the item whose own transaction lost the connection
         self._deadline = time.monotonic() + START_SECONDS
         sizes = {kind.name: kind.size for kind in engine.kinds if kind.lane == lane}
@@ -71,14 +71,14 @@ class Claims:
         """Whether anything new may be started."""
         return time.monotonic() < self._deadline
 
-    def claim(self, connection: Connection, channel: str, wanted: Wanted) -> list[Task]:
+    def claim(self, connection: Connection, channel: str, wanted: ClaimLimits) -> list[Task]:
         """Lease work that all merchants and environments share a queue for, taking them in turn."""
         gate.check(connection, self._engine.settings)  # so that recovery has begun before any id is drawn
         rotation = self._engine.rotations[self.lane, channel]
         wanted = wanted._replace(size=self._size)
         return self._note(leases.claim(connection, self._lease, self.lane, channel, wanted, rotation))
 
-    def claim_messages(self, connection: Connection, lane: Lane, channel: str, wanted: Wanted) -> list[Task]:
+    def claim_messages(self, connection: Connection, lane: Lane, channel: str, wanted: ClaimLimits) -> list[Task]:
         """Lease those of a destination's messages that may leave. In recovery the others stay due, untouched."""
         wanted = wanted._replace(size=self._size, only=gate.deliverable(gate.check(connection, self._engine.settings)))
         return self._note(leases.claim(connection, self._lease, lane, channel, wanted))
@@ -96,7 +96,7 @@ class Claims:
             return claimed
         return claimed[1:]
 
-    def settle(self, batch: Sequence[Task], work: Callable[[Connection, list[Task]], Results]) -> None:
+    def complete(self, batch: Sequence[Task], work: Callable[[Connection, list[Task]], Results]) -> None:
         """Commit the effects of `work` together with the completion of their tasks."""
 
         def work_and_finish(connection: Connection, held: list[Task]) -> Results:
@@ -106,7 +106,7 @@ class Claims:
 
         started = time.perf_counter()
         for results in self.attempt(batch, work_and_finish):
-            self._unsettled.difference_update(results)
+            self._in_hand.difference_update(results)
             self._engine.losing.clear()
             ms = round((time.perf_counter() - started) * 1000, 1)
             self.handled.update(result.word for result in results.values())
@@ -155,7 +155,7 @@ class Claims:
                 give_up(connection, self._engine.settings, kind, task, subject, reason)
             again = Reschedule(task.next_wait(), strikes=task.strikes, losses=task.losses)
             leases.finish(connection, {task.subject: None if last else again})
-        self._unsettled.discard(task.subject)
+        self._in_hand.discard(task.subject)
         result = "given_up" if last else "failed"
         self.handled[result] += 1
         self.failures.append(f"{subject.key}: {reason}")
@@ -166,23 +166,23 @@ class Claims:
         if batch:
             with self.database.transaction() as connection:
                 leases.unclaim(connection, leases.hold(connection, self._lease, batch))
-            self._unsettled.difference_update(task.subject for task in batch)
+            self._in_hand.difference_update(task.subject for task in batch)
 
     def hand_back(self) -> None:
         """Release the slot and what is still leased. It can be called again."""
-        if self._unsettled or self.slot_on:
+        if self._in_hand or self.slot_on:
             with self.database.transaction() as connection:
                 if self._lost and leases.hold(connection, self._lease, [self._lost]):
                     leases.finish(connection, {self._lost.subject: self._after_loss(self._lost)})
-                leases.hand_back(connection, self._lease, self._unsettled)
+                leases.hand_back(connection, self._lease, self._in_hand)
                 if self.slot_on:
                     channel = channels.lock(connection, self.slot_on)
                     channel.slots.release(self.holder)
                     channels.save(connection, channel)
-            self._unsettled, self.slot_on, self._lost = set(), None, None
+            self._in_hand, self.slot_on, self._lost = set(), None, None
 
     def _note(self, claimed: list[Task]) -> list[Task]:
-        self._unsettled.update(task.subject for task in claimed)
+        self._in_hand.update(task.subject for task in claimed)
         return claimed
 
     @contextmanager
@@ -219,7 +219,7 @@ class Claims:
                 for task in held
             }
             leases.finish(connection, again)
-        self._unsettled.difference_update(again)
+        self._in_hand.difference_update(again)
         self.handled["put_back"] += len(held)
 
 

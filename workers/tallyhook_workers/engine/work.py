@@ -35,7 +35,7 @@ class CallHandler(Protocol[Job, Reply]):
     async def call(self, job: Job) -> Reply:
         """Make the call, within `CALL_SECONDS`. A fault of the target is a reply; raising blames the item."""
 
-    def lets_next_start(self, reply: Reply) -> bool:
+    def allows_pipelining(self, reply: Reply) -> bool:
         """Whether another job may follow this reply before it is recorded. Never, if `prepare` writes anything."""
 
     def record(self, connection: Connection, replies: Sequence[tuple[Task, Job, Reply]]) -> Results:

@@ -81,7 +81,7 @@ def advance(connection: Connection, settings: Settings, step: AuditStep, answer:
 
 def _take(connection: Connection, settings: Settings, step: AuditStep, answer: Answer | None) -> Audit:
     if answer is None:
-        return _sift(connection, step.audit) if step.audit.stage == "sift" else _finished(step.audit)
+        return _find_unlisted(connection, step.audit) if step.audit.stage == "sift" else _finished(step.audit)
     answered = step.audit._replace(failures=0, error=None)
     if step.asked and (said := read_lookup(step.asked, answer)):
         comparison = Comparison(connection, settings, answered, [step.asked.order_no])
@@ -125,8 +125,8 @@ def _take_page(connection: Connection, settings: Settings, audit: Audit, listing
     return audit if new else audit.after_list()
 
 
-def _sift(connection: Connection, audit: Audit) -> Audit:
-    if further := store.sift(connection, audit):
+def _find_unlisted(connection: Connection, audit: Audit) -> Audit:
+    if further := store.mark_unlisted(connection, audit):
         return further
     store.mark_in_doubt(connection, audit)
     return audit.at("confirm", store.count_to_query(connection, audit))

@@ -10,7 +10,7 @@ from tallyhook_shared.domain.cases import Difference
 from tallyhook_shared.domain.orders import UNDECIDED, Order, OrderName, Report, Status
 from tallyhook_shared.domain.rules import has_reached, raises_balance_by, with_reason
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.notifications.store import Received
+from tallyhook_shared.notifications.store import StoredCallback
 from tallyhook_shared.orders import store
 from tallyhook_shared.orders.books import Books
 from tallyhook_shared.orders.findings import contradiction_cause, finding_case
@@ -20,7 +20,7 @@ from tallyhook_shared.platform.fields import parse_object
 from tallyhook_shared.queue.tasks import Reschedule, Task
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.engine.work import Results
-from tallyhook_workers.lanes.inbox import Inbox
+from tallyhook_workers.lanes.inbox import CallbackBatch
 
 PATIENCE_SECONDS = 600  # for an order to be saved, or for a query to bear a callback out
 _CHANCE_FOR_A_QUERY_SECONDS = 60
@@ -29,13 +29,13 @@ _ON_THE_WAY: tuple[Status, ...] = ("PENDING", "DEAD", "SUCCESS")
 
 class _Callback(NamedTuple):
     task: Task
-    notification: Received
+    notification: StoredCallback
     order: OrderName
     report: Report
 
 
 def book_notifications(settings: Settings, connection: Connection, tasks: list[Task]) -> Results:
-    inbox = Inbox(connection, settings, tasks)
+    inbox = CallbackBatch(connection, settings, tasks)
     callbacks = _read(inbox, {task.subject: task for task in tasks})
     limits = _confirmation_limits(settings)
     _queue_queries(connection, limits, callbacks)
@@ -62,7 +62,7 @@ def book_notifications(settings: Settings, connection: Connection, tasks: list[T
     return inbox.write()
 
 
-def _read(inbox: Inbox, tasks: dict[int, Task]) -> list[_Callback]:
+def _read(inbox: CallbackBatch, tasks: dict[int, Task]) -> list[_Callback]:
     callbacks = []
     for notification in inbox.notifications:
         if notification.event not in FUNDS_EVENTS:
@@ -104,7 +104,7 @@ def _needs_confirming(books: Books, limit: Decimal | None, order: Order, report:
     return raises_balance_by(order, report, books.partner(order)) > limit
 
 
-def _wait_for_query(inbox: Inbox, books: Books, order: Order, callback: _Callback) -> None:
+def _wait_for_query(inbox: CallbackBatch, books: Books, order: Order, callback: _Callback) -> None:
     """Keep the callback's task until a query has borne it out, or open a case when none has for 10 minutes."""
     task, notification, _, report = callback
     if report.status in UNDECIDED or has_reached(order, report.status):
@@ -134,7 +134,7 @@ def _outdated_causes(order: Order, report: Report) -> list[str]:
     return [contradiction_cause(order.id, status, report.status) for status in ahead]
 
 
-def _wait_for_order(inbox: Inbox, callback: _Callback) -> None:
+def _wait_for_order(inbox: CallbackBatch, callback: _Callback) -> None:
     """Park a callback for an order that is not saved. Saving it brings the task back, even after its case opened."""
     task, notification, _, _ = callback
     if (left := PATIENCE_SECONDS - notification.age) > 0:

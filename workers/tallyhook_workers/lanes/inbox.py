@@ -4,28 +4,28 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.cases.store import close_causes, open_cases
 from tallyhook_shared.domain.cases import CaseKind, NewCase, cause
-from tallyhook_shared.notifications.store import Outcome, Received, State, read_received, record_outcomes
+from tallyhook_shared.notifications.store import CallbackOutcome, State, StoredCallback, read_received, record_outcomes
 from tallyhook_shared.queue.tasks import Reschedule, Task
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.engine.work import Result, Results
 
 
-class Inbox:
+class CallbackBatch:
     def __init__(self, connection: Connection, settings: Settings, tasks: list[Task]) -> None:
         self.notifications = read_received(connection, [task.subject for task in tasks])
         self._connection = connection
         self._settings = settings
-        self._outcomes: dict[int, Outcome] = {}
+        self._outcomes: dict[int, CallbackOutcome] = {}
         self._results: Results = {}
         self._cases: list[NewCase] = []
 
-    def processed(self, notification: Received, note: str, reschedule: Reschedule | None = None) -> None:
+    def processed(self, notification: StoredCallback, note: str, reschedule: Reschedule | None = None) -> None:
         self._note(notification, "processed", note, reschedule)
 
-    def parked(self, notification: Received, note: str, reschedule: Reschedule | None = None) -> None:
+    def parked(self, notification: StoredCallback, note: str, reschedule: Reschedule | None = None) -> None:
         self._note(notification, "parked", note, reschedule)
 
-    def park_with_case(self, notification: Received, kind: CaseKind, detail: str) -> None:
+    def park_with_case(self, notification: StoredCallback, kind: CaseKind, detail: str) -> None:
         self.parked(notification, kind)
         names = notification.order_no, notification.key
         self._cases.append(
@@ -44,7 +44,7 @@ class Inbox:
         close_causes(self._connection, gone, "the callback has been processed since")
         return self._results
 
-    def _note(self, notification: Received, state: State, note: str, reschedule: Reschedule | None) -> None:
-        self._outcomes[notification.id] = Outcome(state, note)
+    def _note(self, notification: StoredCallback, state: State, note: str, reschedule: Reschedule | None) -> None:
+        self._outcomes[notification.id] = CallbackOutcome(state, note)
         context = {"agent_code": notification.agent_code, "key": notification.key, "order_no": notification.order_no}
         self._results[notification.id] = Result(note, context, reschedule)

@@ -42,7 +42,7 @@ class PlatformCallHandler:
     async def call(self, job: Step) -> Answer | None:
         return await self._client.call(job.request) if job.request else None
 
-    def lets_next_start(self, reply: Answer | None) -> bool:
+    def allows_pipelining(self, reply: Answer | None) -> bool:
         return False  # a send that is recorded counts as made, so none may wait in line
 
     def record(self, connection: Connection, replies: Sequence[tuple[Task, Step, Answer | None]]) -> Results:

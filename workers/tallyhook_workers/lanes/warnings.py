@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import orjson
 from sqlalchemy import Connection
 
-from tallyhook_shared.notifications.store import Received
+from tallyhook_shared.notifications.store import StoredCallback
 from tallyhook_shared.outbox.announcements import Announcement, announce
 from tallyhook_shared.platform.callbacks import LiquidationWarning, read_warning, warning_priority
 from tallyhook_shared.platform.fields import parse_object
@@ -13,11 +13,11 @@ from tallyhook_shared.queue.lanes import LATE, LATE_AFTER_SECONDS
 from tallyhook_shared.queue.tasks import Task
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.engine.work import Results
-from tallyhook_workers.lanes.inbox import Inbox
+from tallyhook_workers.lanes.inbox import CallbackBatch
 
 
 def announce_warnings(settings: Settings, connection: Connection, tasks: list[Task]) -> Results:
-    inbox = Inbox(connection, settings, tasks)
+    inbox = CallbackBatch(connection, settings, tasks)
     now = datetime.now(UTC)
     announcements = []
     for notification in inbox.notifications:
@@ -35,7 +35,7 @@ def announce_warnings(settings: Settings, connection: Connection, tasks: list[Ta
     return inbox.write()
 
 
-def _announcement(notification: Received, warning: LiquidationWarning, now: datetime) -> Announcement:
+def _announcement(notification: StoredCallback, warning: LiquidationWarning, now: datetime) -> Announcement:
     is_late = (now - warning.occurred_at).total_seconds() > LATE_AFTER_SECONDS
     return Announcement(
         notification.scope,

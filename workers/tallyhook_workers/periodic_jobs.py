@@ -26,36 +26,40 @@ from tallyhook_workers.lanes import margin
 log = structlog.get_logger()
 
 
-class Chore(NamedTuple):
+class PeriodicJob(NamedTuple):
     name: str
     every: timedelta
     step: Callable[[Connection, Settings], bool | None]  # one short transaction; true if there is more to do
 
 
-CHORES = (
+JOBS = (
     # First, because the other chores' times are its evidence.
-    Chore("watch the clock", timedelta(seconds=15), lambda connection, _: clock.correct_for_clock_steps(connection)),
-    Chore("watch for recovery", timedelta(seconds=5), watch_recovery),
-    Chore(upkeep.HEARTBEAT, timedelta(seconds=5), lambda *_: None),
-    Chore("demote late warnings", timedelta(seconds=30), lambda connection, _: upkeep.demote_late_warnings(connection)),
-    Chore("count traffic", timedelta(seconds=10), lambda connection, _: traffic.count_traffic(connection)),
-    Chore("sum the ledger", timedelta(seconds=10), lambda connection, _: sum_next_block(connection)),
-    Chore(audits.DAILY, timedelta(days=1), audits.start_daily_audits),
-    Chore("tidy audits", timedelta(minutes=1), audits.tidy_audits),
-    Chore("watch removed destinations", timedelta(seconds=15), watch_removed_destinations),
-    Chore("watch held destinations", timedelta(seconds=15), watch_held_destinations),
-    Chore("open overdue cases", timedelta(minutes=1), OrderWatch()),
-    Chore("learn user ids", timedelta(seconds=10), lambda connection, _: learn_user_ids(connection)),
-    Chore("check margins", timedelta(minutes=1), margin.queue_checks),
-    Chore("prune nonces", timedelta(minutes=2), Pruner(NONCES)),
-    *(Chore(f"prune {sweep.table}", timedelta(hours=1), Pruner(sweep)) for sweep in HISTORY),
+    PeriodicJob(
+        "watch the clock", timedelta(seconds=15), lambda connection, _: clock.correct_for_clock_steps(connection)
+    ),
+    PeriodicJob("watch for recovery", timedelta(seconds=5), watch_recovery),
+    PeriodicJob(upkeep.HEARTBEAT, timedelta(seconds=5), lambda *_: None),
+    PeriodicJob(
+        "demote late warnings", timedelta(seconds=30), lambda connection, _: upkeep.demote_late_warnings(connection)
+    ),
+    PeriodicJob("count traffic", timedelta(seconds=10), lambda connection, _: traffic.count_traffic(connection)),
+    PeriodicJob("sum the ledger", timedelta(seconds=10), lambda connection, _: sum_next_block(connection)),
+    PeriodicJob(audits.DAILY, timedelta(days=1), audits.start_daily_audits),
+    PeriodicJob("tidy audits", timedelta(minutes=1), audits.tidy_audits),
+    PeriodicJob("watch removed destinations", timedelta(seconds=15), watch_removed_destinations),
+    PeriodicJob("watch held destinations", timedelta(seconds=15), watch_held_destinations),
+    PeriodicJob("open overdue cases", timedelta(minutes=1), OrderWatch()),
+    PeriodicJob("learn user ids", timedelta(seconds=10), lambda connection, _: learn_user_ids(connection)),
+    PeriodicJob("check margins", timedelta(minutes=1), margin.queue_checks),
+    PeriodicJob("prune nonces", timedelta(minutes=2), Pruner(NONCES)),
+    *(PeriodicJob(f"prune {sweep.table}", timedelta(hours=1), Pruner(sweep)) for sweep in HISTORY),
 )
 
 
-def do_chores(database: Database, settings: Settings) -> None:
+def run_due_jobs(database: Database, settings: Settings) -> None:
     with database.transaction() as connection:
-        ages = upkeep.chore_ages(connection)
-    for chore in CHORES:
+        ages = upkeep.job_ages(connection)
+    for chore in JOBS:
         if upkeep.is_due(ages.get(chore.name), chore.every):
             try:
                 _work_on(chore, database, settings)
@@ -63,12 +67,12 @@ def do_chores(database: Database, settings: Settings) -> None:
                 log.error("a chore failed", chore=chore.name, error=printable(str(error).partition("\n")[0]))
 
 
-def _work_on(chore: Chore, database: Database, settings: Settings) -> None:
+def _work_on(chore: PeriodicJob, database: Database, settings: Settings) -> None:
     stop_at = time.monotonic() + 1
     while time.monotonic() < stop_at:
         with database.transaction() as connection:
-            if not upkeep.take_chore(connection, chore.name, chore.every):
+            if not upkeep.lock_job(connection, chore.name, chore.every):
                 return
             if not chore.step(connection, settings):
-                upkeep.mark_chore_done(connection, chore.name)
+                upkeep.mark_job_done(connection, chore.name)
                 return
