@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from types import NoneType
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_args, get_type_hints
+from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_type_hints
 from urllib.parse import unquote
 
 from pydantic import BaseModel
@@ -25,6 +25,7 @@ from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.database.pages import Page
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.domain.scope import ENVIRONMENTS, Scope
+from tallyhook_shared.domain.views import plain
 from tallyhook_shared.errors import Refused, Unavailable
 from tallyhook_shared.logs import log_each
 from tallyhook_shared.settings.access import Token, TokenScope
@@ -36,13 +37,6 @@ REPLAY_HEADER = "Tallyhook-Replay"
 T = TypeVar("T")
 Query = TypeVar("Query", bound=BaseModel, covariant=True)
 Body = TypeVar("Body", bound=BaseModel | None, covariant=True)
-
-
-class Viewable(Protocol):
-    def view(self) -> dict[str, Any]: ...
-
-
-Item = TypeVar("Item", bound=Viewable)
 
 
 class Services(NamedTuple):
@@ -90,9 +84,8 @@ class Call(Generic[Query, Body]):
     async def transact(self, work: Callable[[Connection], T]) -> T:
         return await transact(self.services.database, work)
 
-    async def answer_with_page(self, read: Callable[[Connection], Page[Item]]) -> JSONResponse:
-        page = await self.transact(read)
-        return JSONResponse({"items": [item.view() for item in page.items], "next_cursor": page.next_cursor})
+    async def answer_with_page(self, read: Callable[[Connection], Page[Any]]) -> JSONResponse:
+        return JSONResponse(plain(await self.transact(read)))
 
 
 Handler = Callable[[Call[Any, Any]], Awaitable[Response]]

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tallyhook.cli.context import CommandContext
-from tallyhook.cli.output import plain, print_table, progress, say
+from tallyhook.cli.output import print_table, progress, say
+from tallyhook_shared.domain.views import plain
 
 if TYPE_CHECKING:
     from tallyhook.operations.bulk.model import Criteria
@@ -29,7 +30,7 @@ def confirm(context: CommandContext, preview: "Preview", yes: bool) -> None:
         columns = ("order_no", "user_id", "status_before", "status_after", "available", "held", "currency")
         print_table(plain(preview.changes), columns)
     if preview.balance_before and preview.balance_after:
-        old, new = preview.balance_before.view(), preview.balance_after.view()
+        old, new = plain(preview.balance_before), plain(preview.balance_after)
         say(f"Available goes from {old['available']} to {new['available']}, held from {old['held']} to {new['held']}.")
     for warning in preview.warnings:
         say(f"Warning: {warning}")

@@ -15,6 +15,7 @@ from tallyhook.cli.context import (
 from tallyhook.cli.output import Cursor, Limit, check_name, print_page
 from tallyhook.cli.times import Since, Until, check_period
 from tallyhook_shared.domain.scope import Scope
+from tallyhook_shared.domain.views import plain
 
 app = typer.Typer(help="Who did what, when and why.")
 
@@ -58,7 +59,7 @@ def list_(
             until=until,
         )
     columns = ("created_at", "operator", "source", "action", "order_no", "case_id", "reason", "detail")
-    items = [each.view() for each in page.items]
+    items = plain(page.items)
     print_page(
         items,
         page.next_cursor,

@@ -27,6 +27,7 @@ from tallyhook.cli.output import (
 )
 from tallyhook.cli.timelines import event_view, print_events
 from tallyhook_shared.domain.cases import CaseKind
+from tallyhook_shared.domain.views import plain
 
 if TYPE_CHECKING:
     from tallyhook.operations.bulk.registry import BulkName
@@ -60,7 +61,7 @@ def list_(
     with open_context(merchant, environment) as context, context.database.transaction() as connection:
         page = list_cases(connection, context.scope, PageRequest(limit, cursor), state, kind)
     columns = ("id", "kind", "order_no", "opened_at", "detail" if state == "open" else "resolution")
-    items = [case.view() for case in page.items]
+    items = plain(page.items)
     print_page(items, page.next_cursor, columns, title=f"Cases of {context.where}", as_json=as_json)
 
 
@@ -74,7 +75,7 @@ def show(
 
     with open_context(merchant, environment) as context, context.database.transaction() as connection:
         file = read_case(connection, context.settings, context.scope, id)
-    view = file.case.view() | context.scope._asdict()
+    view = plain(file.case) | context.scope._asdict()
     view |= {"order_status": file.order and file.order.status, "note": file.note, "revision": file.revision}
     guidance = file.guidance
     view |= {"money_at_risk": guidance.money, "what_to_do": guidance.advice, "closes": guidance.closes}

@@ -16,6 +16,7 @@ from tallyhook.cli.context import (
 )
 from tallyhook.cli.output import Cursor, Limit, check_name, print_json, print_page, print_table, progress, say
 from tallyhook_shared.domain.scope import Environment
+from tallyhook_shared.domain.views import plain
 
 app = typer.Typer(help="Balances and entries: read them, verify them, report on them.")
 app.add_typer(reports.app)
@@ -39,7 +40,7 @@ def list_(
 
     with open_context(merchant, env) as (_, scope, database), database.transaction() as connection:
         page = list_entries(connection, scope, PageRequest(limit, cursor), user_id=user)
-    entries, columns = [entry.view() for entry in page.items], ("id", "created_at", "user_id", *_ENTRY_COLUMNS)
+    entries, columns = plain(page.items), ("id", "created_at", "user_id", *_ENTRY_COLUMNS)
     print_page(entries, page.next_cursor, columns, title=f"Entries in {scope.environment}", as_json=as_json)
 
 
@@ -58,9 +59,9 @@ def show(
     from tallyhook_shared.ledger.statements import balances, list_entries
 
     with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
-        wallets = [balance.view() for balance in balances(connection, scope, user)]
+        wallets = plain(balances(connection, scope, user))
         page = list_entries(connection, scope, PageRequest(limit, cursor), user_id=user)
-    entries = [entry.view() for entry in page.items]
+    entries = plain(page.items)
     if as_json:
         print_json({"user_id": user, "balances": wallets, "entries": entries, "next_cursor": page.next_cursor})
     elif not wallets:

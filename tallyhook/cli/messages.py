@@ -18,6 +18,7 @@ from tallyhook.cli.context import (
     pick_scope,
 )
 from tallyhook.cli.output import Cursor, Limit, Operator, Reason, Yes, print_fields, print_json, print_page
+from tallyhook_shared.domain.views import plain
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.text import is_name
 
@@ -57,7 +58,7 @@ def list_(
         page = list_messages(
             connection, scope, PageRequest(limit, cursor), MessageFilter(state, destination, type, order_no)
         )
-    print_page([each.view() for each in page.items], page.next_cursor, _COLUMNS, title="Messages", as_json=as_json)
+    print_page(plain(page.items), page.next_cursor, _COLUMNS, title="Messages", as_json=as_json)
 
 
 @app.command()
@@ -83,9 +84,9 @@ def show(
             raise Refused("SEVERAL_MESSAGES", f"it has a copy for each destination; show one of: {choices}")
         body = read_body(connection, copies[0].id)
     if as_json:
-        print_json(copies[0].view() | {"body": json.loads(body, parse_float=str)})
+        print_json(plain(copies[0]) | {"body": json.loads(body, parse_float=str)})
         return
-    print_fields(copies[0].view())
+    print_fields(plain(copies[0]))
     print_json(json.loads(body, parse_float=str))
 
 

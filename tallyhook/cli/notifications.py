@@ -19,6 +19,7 @@ from tallyhook.cli.output import (
     say,
 )
 from tallyhook.cli.timelines import base64, event_view, print_events
+from tallyhook_shared.domain.views import plain
 
 app = typer.Typer(help="The callbacks that were received.")
 
@@ -39,7 +40,7 @@ def list_(
 
     with open_context(merchant, environment) as context, context.database.transaction() as connection:
         page = list_notifications(connection, context.scope, PageRequest(limit, cursor), state, order_no)
-    items, columns = [each.view() for each in page.items], ("key", "event", "order_no", "state", "note", "received_at")
+    items, columns = plain(page.items), ("key", "event", "order_no", "state", "note", "received_at")
     print_page(items, page.next_cursor, columns, title=f"Notifications of {context.where}", as_json=as_json)
 
 
@@ -52,7 +53,7 @@ def show(
 
     with open_context(merchant, environment) as context, context.database.transaction() as connection:
         story = notification_story(connection, context.scope, key)
-    view = context.scope._asdict() | story.notification.view()
+    view = context.scope._asdict() | plain(story.notification)
     if as_json:
         events = [event_view(event) for event in story.events]
         print_json(view | {"body_base64": base64(story.body), "events": events, "is_cut": story.is_cut})

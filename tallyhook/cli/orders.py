@@ -9,7 +9,6 @@ from tallyhook.cli.output import (
     Cursor,
     Limit,
     check_name,
-    plain,
     print_fields,
     print_json,
     print_page,
@@ -17,6 +16,7 @@ from tallyhook.cli.output import (
 from tallyhook.cli.timelines import event_view, print_events
 from tallyhook.cli.times import Since, Until, check_period
 from tallyhook_shared.domain.orders import Status
+from tallyhook_shared.domain.views import plain
 
 app = typer.Typer(help="The transfers that the merchant saved.")
 

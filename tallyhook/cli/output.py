@@ -3,8 +3,6 @@
 import getpass
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
-from decimal import Decimal
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +12,6 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.text import NAME_LIMIT, is_name, printable
 
 
@@ -39,19 +36,6 @@ def say(line: str) -> None:
 
 def counted(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items() if count) or "none"
-
-
-def plain(value: Any) -> Any:
-    """Convert a value for JSON, with amounts as decimal strings and times in RFC 3339."""
-    if hasattr(value, "_asdict"):
-        return plain(value._asdict())
-    if isinstance(value, dict):
-        return {name: plain(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
-    if isinstance(value, Decimal):
-        return format_amount(value)
-    return value.isoformat() if isinstance(value, datetime) else value
 
 
 def print_json(value: object) -> None:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tallyhook.cli.context import JsonOption, command_actor, load_settings, open_database
-from tallyhook.cli.output import Operator, Reason, Yes, plain, print_fields, print_json, progress, say
+from tallyhook.cli.output import Operator, Reason, Yes, print_fields, print_json, progress, say
 from tallyhook.cli.times import parse_time
+from tallyhook_shared.domain.views import plain
 from tallyhook_shared.errors import Refused
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from tallyhook.cli.context import command_actor, load_settings, open_database
-from tallyhook.cli.output import Operator, Reason, Yes, check_name, counted, plain, print_fields, say
+from tallyhook.cli.output import Operator, Reason, Yes, check_name, counted, print_fields, say
+from tallyhook_shared.domain.views import plain
 
 app = typer.Typer()
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tallyhook.cli.context import JsonOption, load_settings, open_database, pick_merchant
-from tallyhook.cli.output import counted, plain, print_fields, print_json, print_page, print_table, say
+from tallyhook.cli.output import counted, print_fields, print_json, print_page, print_table, say
 from tallyhook_shared.domain.scope import Environment, Scope
+from tallyhook_shared.domain.views import plain
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.model import Settings
 

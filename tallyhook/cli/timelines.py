@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from tallyhook.cli.output import plain, say
+from tallyhook.cli.output import say
 from tallyhook_shared.domain.scope import Scope
+from tallyhook_shared.domain.views import plain
 from tallyhook_shared.text import printable
 
 if TYPE_CHECKING:

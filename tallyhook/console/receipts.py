@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute
 from tallyhook_shared.domain.scope import Scope
 
 KEPT_FOR = timedelta(days=30)  # far longer than the session that a form needs
@@ -54,7 +54,7 @@ def act_once(connection: Connection, scope: Scope, form_id: str, step: Callable[
         VALUES (:form_id, :agent_code, :environment, :result)
         ON CONFLICT (form_id, agent_code, environment) DO UPDATE SET result = excluded.result, written_at = now()
         """,
-        **scope._asdict(),
+        scope,
         form_id=form_id,
         result=as_json(result._asdict()),
     )
@@ -62,11 +62,11 @@ def act_once(connection: Connection, scope: Scope, form_id: str, step: Callable[
 
 
 def find_receipt(connection: Connection, scope: Scope, form_id: str) -> FormReceipt | None:
-    select = """
+    select = f"""
         SELECT result, written_at FROM tallyhook.receipts
-        WHERE form_id = :form_id AND agent_code = :agent_code AND environment = :environment
+        WHERE form_id = :form_id AND {IN_SCOPE}
     """
-    row = execute(connection, select, **scope._asdict(), form_id=form_id).first()
+    row = execute(connection, select, scope, form_id=form_id).first()
     return FormReceipt(Result(**row.result), row.written_at) if row else None
 
 

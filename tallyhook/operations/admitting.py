@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.notifications.arrivals import Arrival
@@ -31,11 +31,11 @@ def examine(connection: Connection, settings: Settings, refusal: Refusal) -> tup
         raise _cannot(f"it names {f'the {environment}' if environment else 'an'} environment, which is not enabled")
     stored = execute(
         connection,
-        """
+        f"""
         SELECT body_sha256 FROM tallyhook.notifications
-        WHERE key = :key AND agent_code = :agent_code AND environment = :environment
+        WHERE key = :key AND {IN_SCOPE}
         """,
-        **scope._asdict(),
+        scope,
         key=identity.key,
     ).scalar()
     if stored not in (None, refusal.body_sha256):

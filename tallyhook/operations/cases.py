@@ -62,7 +62,7 @@ def read_case(connection: Connection, settings: Settings, scope: Scope, case_id:
         SELECT id FROM tallyhook.notifications
         WHERE key = :key AND agent_code = :agent_code AND (environment = :environment OR :kind = 'mismatch')
     """
-    ids = execute(connection, select, **scope._asdict(), key=case.notification_key, kind=case.kind).scalars().all()
+    ids = execute(connection, select, scope, key=case.notification_key, kind=case.kind).scalars().all()
     evidence = events.deliveries(connection, ids) + events.actions(connection, case_id=case.id)
     if case.subject:
         evidence += events.refusals(connection, id=case.subject) + events.messages(connection, id=case.subject)

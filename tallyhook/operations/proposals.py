@@ -18,7 +18,7 @@ from tallyhook.operations.retrying import lock_operator_actions
 from tallyhook.operations.totals import Total, describe_totals, total_of_orders
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.database.pages import Page, PageRequest, read_page
-from tallyhook_shared.database.statements import by_name, execute, first_as
+from tallyhook_shared.database.statements import IN_SCOPE, by_name, execute, first_as
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.model import Settings
@@ -26,7 +26,6 @@ from tallyhook_shared.text import printable
 
 ProposalState = Literal["waiting", "approved", "rejected", "expired"]
 
-_IN_SCOPE = "agent_code = :agent_code AND environment = :environment"
 _WAITING = "decision IS NULL AND created_at > now() - interval '1 day'"
 _SELECT = f"""
     SELECT *, CASE WHEN {_WAITING} THEN 'waiting' ELSE coalesce(decision, 'expired') END AS state
@@ -91,7 +90,7 @@ def propose_plan(connection: Connection, scope: Scope, plan: Plan, by: Actor) ->
 
 
 def read_proposal(connection: Connection, scope: Scope, id: int) -> Proposal:
-    rows = execute(connection, f"{_SELECT} WHERE id = :id AND {_IN_SCOPE}", id=id, **scope._asdict())
+    rows = execute(connection, f"{_SELECT} WHERE id = :id AND {IN_SCOPE}", id=id, **scope._asdict())
     if (proposal := first_as(Proposal, rows)) is None:
         raise Refused("NOT_FOUND", f"there is no {scope.environment} proposal {id}")
     return proposal
@@ -104,8 +103,8 @@ def list_proposals(
 
 
 def count_waiting(connection: Connection, scope: Scope) -> int:
-    select = f"SELECT count(*) FROM tallyhook.proposals WHERE {_WAITING} AND {_IN_SCOPE}"
-    return int(execute(connection, select, **scope._asdict()).scalar_one())
+    select = f"SELECT count(*) FROM tallyhook.proposals WHERE {_WAITING} AND {IN_SCOPE}"
+    return int(execute(connection, select, scope).scalar_one())
 
 
 def preview_approval(connection: Connection, settings: Settings, scope: Scope, proposal: Proposal) -> Preview:

@@ -9,7 +9,7 @@ from tallyhook.operations.lookups.overview import count_open_cases
 from tallyhook.operations.retrying import lock_operator_actions
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.cases.store import close_causes
-from tallyhook_shared.database.statements import execute, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, execute, rows_as
 from tallyhook_shared.domain.cases import Case, CaseKind
 from tallyhook_shared.domain.scope import ENVIRONMENTS, Environment, Scope
 from tallyhook_shared.errors import Refused
@@ -19,8 +19,6 @@ from tallyhook_shared.queue.backlog import backlog_by_lane
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
 from tallyhook_workers.registry import give_up_scope
-
-_IN_SCOPE = "agent_code = :agent_code AND environment = :environment"
 
 
 class Wallets(NamedTuple):
@@ -69,8 +67,8 @@ def retire(connection: Connection, settings: Settings, agent_code: str, by: Acto
     for remains in (each for each in read_remains(connection, settings, agent_code) if each.is_open):
         scope = Scope(agent_code, remains.environment)
         dropped = sum(give_up_scope(connection, scope, note).values())
-        select = f"SELECT * FROM tallyhook.cases WHERE closed_at IS NULL AND {_IN_SCOPE} ORDER BY id"
-        cases = rows_as(Case, execute(connection, select, **scope._asdict()))
+        select = f"SELECT * FROM tallyhook.cases WHERE closed_at IS NULL AND {IN_SCOPE} ORDER BY id"
+        cases = rows_as(Case, execute(connection, select, scope))
         close_causes(connection, [case.cause for case in cases if case.cause], note)
         for case in cases:
             release_parked(connection, case, CallbackOutcome("failed", note))
@@ -87,17 +85,17 @@ def _remains(connection: Connection, scope: Scope) -> Remains:
         connection,
         f"""
         SELECT count(*) - count(confirmation) AS undecided, count(confirmation) AS unconfirmed FROM tallyhook.orders
-        WHERE (status IN ('PENDING', 'DEAD') OR confirmation IS NOT NULL) AND {_IN_SCOPE}
+        WHERE (status IN ('PENDING', 'DEAD') OR confirmation IS NOT NULL) AND {IN_SCOPE}
         """,
-        **scope._asdict(),
+        scope,
     ).one()
     balances = execute(
         connection,
         f"""
         SELECT currency, sum(available) AS available, sum(held) AS held FROM tallyhook.balances
-        WHERE {_IN_SCOPE} GROUP BY currency ORDER BY currency
+        WHERE {IN_SCOPE} GROUP BY currency ORDER BY currency
         """,
-        **scope._asdict(),
+        scope,
     )
     return Remains(
         environment=scope.environment,

@@ -10,7 +10,7 @@ from tallyhook.operations.lookups.timeline import find_notification
 from tallyhook.operations.previews import Preview, preview_callback
 from tallyhook_shared.cases import store as case_store
 from tallyhook_shared.cases.actions import Actor, record_action
-from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.domain.cases import Case
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
@@ -21,28 +21,27 @@ from tallyhook_workers.registry import requeue
 
 Unapplied = Literal["parked", "failed"]
 
-_IN_SCOPE = "agent_code = :agent_code AND environment = :environment"
 _HAS_BODY = "EXISTS (SELECT FROM tallyhook.deliveries AS d WHERE d.notification_id = {0} AND d.id = {0})"
 # An invalid_payload case about a refused request has no notification to look at again.
 _CASES = f"""
-    FROM tallyhook.cases WHERE closed_at IS NULL AND {_IN_SCOPE}
+    FROM tallyhook.cases WHERE closed_at IS NULL AND {IN_SCOPE}
     AND (kind = 'task_failed' OR {_HAS_BODY.format("subject")})
 """
 _NOTIFICATIONS = f"""
     FROM tallyhook.outcomes AS o JOIN tallyhook.notifications AS n ON n.id = o.notification_id
-    WHERE state <> 'processed' AND state = :state AND {_IN_SCOPE} AND {BY_SCOPE} AND {_HAS_BODY.format("n.id")}
+    WHERE state <> 'processed' AND state = :state AND {IN_SCOPE} AND {BY_SCOPE} AND {_HAS_BODY.format("n.id")}
 """
 
 
 def retryable_cases(connection: Connection, scope: Scope, ids: Collection[int]) -> Sequence[int]:
     """Pick the open cases, of these, that have work to queue again."""
     select = f"SELECT id {_CASES} AND id = ANY (:ids)"
-    return execute(connection, select, **scope._asdict(), ids=list(ids)).scalars().all()
+    return execute(connection, select, scope, ids=list(ids)).scalars().all()
 
 
 def retryable_notifications(connection: Connection, scope: Scope, state: Unapplied) -> Sequence[int]:
     select = f"SELECT n.id {_NOTIFICATIONS} ORDER BY n.id"
-    return execute(connection, select, **scope._asdict(), state=state).scalars().all()
+    return execute(connection, select, scope, state=state).scalars().all()
 
 
 def preview_notification_retry(connection: Connection, scope: Scope, key: str) -> Preview:

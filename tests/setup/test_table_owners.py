@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[2]
 FOLDERS = ("shared/tallyhook_shared", "workers/tallyhook_workers", "ingress/tallyhook_ingress", "tallyhook")
 MIGRATIONS = ROOT / "shared/tallyhook_shared/database/migrations/versions"
 PRUNING = ROOT / "shared/tallyhook_shared/maintenance/pruning.py"
-WRITE = re.compile(r"\b(INSERT\s+INTO|UPDATE|DELETE\s+FROM|MERGE\s+INTO|TRUNCATE|COPY)\s+tallyhook\.(\w+|\{)")
+WRITE = re.compile(
+    r"\b(INSERT\s+INTO|UPDATE|DELETE\s+FROM|MERGE\s+INTO|TRUNCATE|COPY|_rows\(\s*[\w.]+,)\s+\"?tallyhook\.(\w+|\{)"
+)
 
 
 def sources():

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from tallyhook_shared.audits.model import HARMLESS, Audit, AuditRow, Finding, Sides
-from tallyhook_shared.database.statements import as_json, execute, first_as, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute, first_as, rows_as
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.queue import tasks
 from tallyhook_shared.queue.channels import platform_channel
@@ -35,7 +35,7 @@ def start(
         INSERT INTO tallyhook.audits (agent_code, environment, since, until, daily, dry_run)
         VALUES (:agent_code, :environment, :since, :until, :daily, :dry_run) RETURNING {COLUMNS}
         """,
-        **scope._asdict(),
+        scope,
         since=since,
         until=until,
         daily=daily,
@@ -123,7 +123,7 @@ def mark_unlisted(connection: Connection, audit: Audit) -> Audit | None:
     """
     last = execute(
         connection,
-        """
+        f"""
         WITH batch AS MATERIALIZED (
             SELECT * FROM tallyhook.orders
             WHERE (created_at, id) > (:after, :sifted_id) AND created_at <= :until
@@ -131,7 +131,7 @@ def mark_unlisted(connection: Connection, audit: Audit) -> Audit | None:
         marked AS (
             INSERT INTO tallyhook.audit_rows (audit_id, order_no, finding)
             SELECT :id, order_no, 'unconfirmed' FROM batch
-            WHERE agent_code = :agent_code AND environment = :environment
+            WHERE {IN_SCOPE}
               AND original_id IS NULL AND (NOT import_confirmed OR imported_at <> created_at)
             ON CONFLICT DO NOTHING)
         SELECT created_at, id, count(*) OVER () AS looked_at FROM batch ORDER BY created_at DESC, id DESC LIMIT 1
@@ -152,11 +152,11 @@ def mark_in_doubt(connection: Connection, audit: Audit) -> None:
     """
     execute(
         connection,
-        """
+        f"""
         INSERT INTO tallyhook.audit_rows (audit_id, order_no, finding, detail)
         SELECT :id, order_no, 'unconfirmed', '' FROM tallyhook.cases
         WHERE closed_at IS NULL AND kind = 'audit_difference' AND subject IS NOT NULL
-          AND agent_code = :agent_code AND environment = :environment
+          AND {IN_SCOPE}
         UNION ALL
         SELECT :id, order_no,
                CASE WHEN original_id IS NULL THEN 'unconfirmed'
@@ -169,10 +169,10 @@ def mark_in_doubt(connection: Connection, audit: Audit) -> None:
             SELECT true AS has_case, resolution FROM tallyhook.cases
             WHERE subject = o.id AND kind = 'contradiction' AND cause IS NOT NULL
             ORDER BY closed_at DESC NULLS FIRST LIMIT 1) AS c ON true
-        WHERE (confirmation IS NOT NULL OR in_window) AND agent_code = :agent_code AND environment = :environment
+        WHERE (confirmation IS NOT NULL OR in_window) AND {IN_SCOPE}
         ON CONFLICT DO NOTHING
         """,
-        **audit._asdict(),
+        audit,
     )
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.audits import store
 from tallyhook_shared.audits.model import HARMLESS, Audit
-from tallyhook_shared.database.statements import as_json, execute, first_as
+from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute, first_as
 from tallyhook_shared.domain.orders import MOVED_MONEY
 from tallyhook_shared.domain.scope import Scope
 
@@ -80,15 +80,15 @@ def keep_as_last(connection: Connection, audit: Audit) -> None:
         VALUES (:agent_code, :environment, :summary)
         ON CONFLICT (agent_code, environment) DO UPDATE SET ended_at = now(), summary = excluded.summary
         """,
-        **audit.scope._asdict(),
+        audit.scope,
         summary=as_json(summarise(connection, audit)),
     )
 
 
 def last_audit(connection: Connection, scope: Scope) -> LastAudit | None:
     """The audit that ended last, whether daily or asked for. Dry runs are not kept."""
-    select = "SELECT * FROM tallyhook.last_audits WHERE agent_code = :agent_code AND environment = :environment"
-    return first_as(LastAudit, execute(connection, select, **scope._asdict()))
+    select = f"SELECT * FROM tallyhook.last_audits WHERE {IN_SCOPE}"
+    return first_as(LastAudit, execute(connection, select, scope))
 
 
 def _totals(connection: Connection, audit: Audit) -> tuple[list[dict[str, Any]], int]:

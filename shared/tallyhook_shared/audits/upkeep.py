@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from tallyhook_shared.audits import store
 from tallyhook_shared.audits.findings import close_resolved
 from tallyhook_shared.audits.model import Audit
-from tallyhook_shared.database.statements import execute, first_as
+from tallyhook_shared.database.statements import IN_SCOPE, execute, first_as
 from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.queue.lookups import has_task, is_queued
@@ -67,7 +67,7 @@ def _last_daily(connection: Connection, scope: Scope) -> Audit | None:
         connection,
         f"""
         SELECT {store.COLUMNS} FROM tallyhook.audits
-        WHERE daily AND agent_code = :agent_code AND environment = :environment ORDER BY id DESC LIMIT 1
+        WHERE daily AND {IN_SCOPE} ORDER BY id DESC LIMIT 1
         """,
         **scope._asdict(),
     )

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.pages import Page, PageRequest, read_page
-from tallyhook_shared.database.statements import as_json, by_name, execute
+from tallyhook_shared.database.statements import by_name, insert_rows
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.text import printable
@@ -19,6 +19,7 @@ class Actor(NamedTuple):
     operator: str
     reason: str
     source: str | None = None  # "console", "token", or "user@host" for a command
+    proposer: str | None = None  # the other operator, if this one approves
 
 
 class NewAction(NamedTuple):
@@ -43,9 +44,6 @@ class LoggedAction(NamedTuple):
     case_id: int | None
     order_no: str | None
 
-    def view(self) -> dict[str, Any]:
-        return self._asdict() | {"created_at": self.created_at.isoformat()}
-
 
 def require_reason(by: Actor) -> None:
     if not by.reason.strip() or len(by.reason) > 1000:
@@ -67,19 +65,7 @@ def record_action(
 
 
 def record_actions(connection: Connection, actions: Sequence[NewAction]) -> None:
-    if not actions:
-        return
-    execute(
-        connection,
-        """
-        INSERT INTO tallyhook.actions
-            (agent_code, environment, operator, source, action, reason, detail, case_id, order_no)
-        SELECT * FROM json_to_recordset(:actions) AS new (
-            agent_code text, environment text, operator text, source text, action text, reason text, detail text,
-            case_id bigint, order_no text)
-        """,
-        actions=as_json([_row(each) for each in actions]),
-    )
+    insert_rows(connection, "tallyhook.actions", [_row(each) for each in actions])
 
 
 def list_actions(
@@ -105,6 +91,7 @@ def _row(new: NewAction) -> dict[str, object]:
         **new.scope._asdict(),
         "operator": printable(new.by.operator, 128),
         "source": new.by.source and printable(new.by.source, 300),
+        "proposer": new.by.proposer,
         "action": new.action,
         "reason": printable(new.by.reason, 1000),
         "detail": printable(new.detail, 1000),

@@ -9,6 +9,7 @@ from tallyhook_shared.database.pages import Page, PageRequest, read_page
 from tallyhook_shared.database.statements import as_json, by_name, execute, rows_as
 from tallyhook_shared.domain.cases import Case, CaseKind, NewCase, cause
 from tallyhook_shared.domain.scope import Scope
+from tallyhook_shared.domain.views import plain
 from tallyhook_shared.outbox.announcements import Announcement, announce
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
@@ -110,4 +111,4 @@ def _row(case: NewCase) -> dict[str, object]:
 def _announcement(case: Case) -> Announcement:
     # With the time in it, the id stays unique after a restore has wound the cases' numbers back.
     about = f"{case.id}:{case.opened_at.timestamp()}"
-    return Announcement(case.scope, "case.opened", about, case.view(), case.order_no, not_to=case.destination)
+    return Announcement(case.scope, "case.opened", about, plain(case), case.order_no, not_to=case.destination)

@@ -371,6 +371,7 @@ CREATE TABLE tallyhook.entries (
     order_version   bigint,
     reference       tallyhook.name,
     reason          text,
+    actor           text,  -- the operator or token that caused it; null for the platform's own results
     CHECK (available + held + outside = 0),
     CHECK ((order_id IS NOT NULL AND order_version IS NOT NULL) <> (reference IS NOT NULL))
 );
@@ -552,7 +553,8 @@ CREATE TABLE tallyhook.actions (
     case_id     bigint,
     order_no    tallyhook.name,
     -- Where an action came from: "console", "token", or the system's user and host for a command.
-    source      text
+    source      text,
+    proposer    text  -- of an action that a second operator approved
 );
 CREATE INDEX ON tallyhook.actions (order_no);
 CREATE INDEX ON tallyhook.actions (case_id);

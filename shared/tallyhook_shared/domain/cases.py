@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from tallyhook_shared.domain.scope import Environment, Scope
 
@@ -67,20 +67,8 @@ class Case(NamedTuple):
     closed_at: datetime | None
     resolution: str | None
 
+    PRIVATE = ("agent_code", "environment", "cause", "destination", "subject")  # type: ignore[misc]
+
     @property
     def scope(self) -> Scope:
         return Scope(self.agent_code, self.environment)
-
-    def view(self) -> dict[str, Any]:
-        """As the API and `case.opened` show it."""
-        return {
-            "id": self.id,
-            "kind": self.kind,
-            "order_no": self.order_no,
-            "notification_key": self.notification_key,
-            "detail": self.detail,
-            "differences": self.differences,
-            "opened_at": self.opened_at.isoformat(),
-            "closed_at": self.closed_at and self.closed_at.isoformat(),
-            "resolution": self.resolution,
-        }

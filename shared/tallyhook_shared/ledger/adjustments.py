@@ -31,7 +31,9 @@ class Adjustment(NamedTuple):
 
     def entry(self, scope: Scope) -> NewEntry:
         reference, user_id, currency, amount, by = self
-        return NewEntry(*scope, user_id, currency, "adjustment", amount, ZERO, reference=reference, reason=by.reason)
+        return NewEntry(
+            *scope, user_id, currency, "adjustment", amount, ZERO, None, None, reference, by.reason, by.operator
+        )
 
     def action(self, scope: Scope) -> NewAction:
         detail = f"{format_amount(self.amount)} {self.currency} for {self.user_id}, as {self.reference}."

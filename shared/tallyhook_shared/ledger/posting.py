@@ -22,6 +22,7 @@ class NewEntry(NamedTuple):
     order_version: int | None = None
     reference: str | None = None  # an adjustment's unique key
     reason: str | None = None
+    actor: str | None = None  # the operator or token that caused it; None for the platform's own results
 
 
 # Each balance is locked and changed once, in sorted order, however many of the entries are its own. The entries get
@@ -30,7 +31,8 @@ _POST = """
     WITH new AS MATERIALIZED (
         SELECT * FROM ROWS FROM (json_to_recordset(:entries) AS (
             agent_code text, environment text, user_id tallyhook.name, currency text, kind text, available numeric,
-            held numeric, order_id bigint, order_version bigint, reference text, reason text)) WITH ORDINALITY),
+            held numeric, order_id bigint, order_version bigint, reference text, reason text, actor text))
+        WITH ORDINALITY),
     moved AS (
         INSERT INTO tallyhook.balances AS b (user_id, agent_code, environment, currency, available, held)
         SELECT user_id, agent_code, environment, currency, sum(available), sum(held) FROM new
@@ -39,11 +41,11 @@ _POST = """
         DO UPDATE SET available = b.available + excluded.available, held = b.held + excluded.held
         RETURNING *)
     INSERT INTO tallyhook.entries (agent_code, environment, user_id, currency, kind, available, held, outside,
-                                   available_after, held_after, order_id, order_version, reference, reason)
+                                   available_after, held_after, order_id, order_version, reference, reason, actor)
     SELECT agent_code, environment, user_id, currency, kind, new.available, new.held, -(new.available + new.held),
            moved.available + new.available - sum(new.available) OVER from_here_on,
            moved.held + new.held - sum(new.held) OVER from_here_on,
-           order_id, order_version, reference, reason
+           order_id, order_version, reference, reason, actor
     FROM new JOIN moved USING (user_id, agent_code, environment, currency)
     WINDOW from_here_on AS (PARTITION BY user_id, agent_code, environment, currency ORDER BY ordinality DESC)
     ORDER BY ordinality

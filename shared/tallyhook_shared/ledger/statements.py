@@ -2,13 +2,12 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.pages import Page, PageRequest, read_page
-from tallyhook_shared.database.statements import by_name, execute, rows_as
-from tallyhook_shared.domain.amounts import format_amount
+from tallyhook_shared.database.statements import IN_SCOPE, by_name, execute, rows_as
 from tallyhook_shared.domain.orders import Direction
 from tallyhook_shared.domain.scope import Scope
 
@@ -17,9 +16,6 @@ class Balance(NamedTuple):
     currency: str
     available: Decimal
     held: Decimal
-
-    def view(self) -> dict[str, Any]:
-        return _view(self._asdict())
 
 
 class Entry(NamedTuple):
@@ -38,9 +34,6 @@ class Entry(NamedTuple):
     reason: str | None
     direction: Direction | None  # of its order
 
-    def view(self) -> dict[str, Any]:
-        return _view(self._asdict()) | {"created_at": self.created_at.isoformat()}
-
 
 _SELECT_ENTRIES = """
     SELECT *, (SELECT order_no FROM tallyhook.orders AS o WHERE o.id = e.order_id),
@@ -52,11 +45,11 @@ _SELECT_ENTRIES = """
 def balances(connection: Connection, scope: Scope, user_id: str) -> list[Balance]:
     rows = execute(
         connection,
-        """
+        f"""
         SELECT currency, available, held FROM tallyhook.balances
-        WHERE user_id = :user_id AND agent_code = :agent_code AND environment = :environment ORDER BY currency
+        WHERE user_id = :user_id AND {IN_SCOPE} ORDER BY currency
         """,
-        **scope._asdict(),
+        scope,
         user_id=user_id,
     )
     return rows_as(Balance, rows)
@@ -78,7 +71,3 @@ def list_entries(
     whose = {**scope._asdict(), "user_id": user_id, "order_id": order_id, "reference": reference}
     which = {"currency": currency, "direction": direction, "since": since, "until": until}
     return read_page(connection, _SELECT_ENTRIES, page_request, by_name(Entry), **whose, **which)
-
-
-def _view(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: format_amount(value) if isinstance(value, Decimal) else value for name, value in fields.items()}

@@ -8,7 +8,7 @@ from uuid import uuid4
 import orjson
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.outbox.announcements import NewMessage, write
 from tallyhook_shared.outbox.store import rewrite
@@ -35,9 +35,9 @@ def alerts_allowed(connection: Connection, scope: Scope, name: str, claimed: Col
             WHERE subject <> ALL (:claimed) AND type = 'case.opened') END
         FROM tallyhook.messages
         WHERE type = 'case.opened' AND state = 'delivered' AND finished_at BETWEEN now() - :period AND clock_timestamp()
-          AND agent_code = :agent_code AND environment = :environment AND destination = :name
+          AND {IN_SCOPE} AND destination = :name
         """,
-        **scope._asdict(),
+        scope,
         name=name,
         channel=channels.destination_channel(scope, name),
         claimed=list(claimed),
@@ -55,10 +55,10 @@ def add_to_summary(connection: Connection, scope: Scope, name: str, kinds: Count
         f"""
         SELECT id, body, least(finished_at, now()) AS sent_at, {has_untried_task("id")} AS is_waiting
         FROM tallyhook.messages
-        WHERE type = :type AND agent_code = :agent_code AND environment = :environment AND destination = :name
+        WHERE type = :type AND {IN_SCOPE} AND destination = :name
         ORDER BY id DESC LIMIT 1
         """,
-        **scope._asdict(),
+        scope,
         name=name,
         type=SUMMARY,
     ).first()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute
 from tallyhook_shared.domain.scope import Scope
 
 
@@ -17,7 +17,7 @@ def save_contact(connection: Connection, scope: Scope, user_id: str, contact: Ma
         VALUES (:user_id, :agent_code, :environment, :contact)
         ON CONFLICT (user_id, agent_code, environment) DO UPDATE SET contact = excluded.contact
         """,
-        **scope._asdict(),
+        scope,
         user_id=user_id,
         contact=as_json(dict(contact)),
     )
@@ -26,11 +26,11 @@ def save_contact(connection: Connection, scope: Scope, user_id: str, contact: Ma
 def read_contacts(connection: Connection, scope: Scope, user_ids: Collection[str]) -> dict[str, dict[str, str]]:
     rows = execute(
         connection,
-        """
+        f"""
         SELECT user_id, contact FROM tallyhook.contacts
-        WHERE user_id = ANY (:user_ids) AND agent_code = :agent_code AND environment = :environment
+        WHERE user_id = ANY (:user_ids) AND {IN_SCOPE}
         """,
-        **scope._asdict(),
+        scope,
         user_ids=list(user_ids),
     )
     return {row.user_id: row.contact for row in rows}

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import Connection
 
 from tallyhook_shared.cases.store import open_cases
-from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.domain.cases import NewCase
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
@@ -41,12 +41,12 @@ def list_destinations(connection: Connection, settings: Settings, scope: Scope) 
     """The destinations in the settings, and those that are gone from them while messages wait or have failed."""
     rows = execute(
         connection,
-        """
+        f"""
         SELECT destination, state, count(*) AS messages FROM tallyhook.messages
-        WHERE state IN ('failed', 'no_contact') AND agent_code = :agent_code AND environment = :environment
+        WHERE state IN ('failed', 'no_contact') AND {IN_SCOPE}
         GROUP BY destination, state
         """,
-        **scope._asdict(),
+        scope,
     )
     counts = {(row.destination, row.state): row.messages for row in rows}
     for waiting in waiting_messages(connection):

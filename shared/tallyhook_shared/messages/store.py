@@ -43,10 +43,6 @@ class StoredMessage(NamedTuple):
     agent_code: str
     environment: str
 
-    def view(self) -> dict[str, Any]:
-        times = {"created_at": self.created_at, "finished_at": self.finished_at}
-        return self._asdict() | {name: time and time.isoformat() for name, time in times.items()}
-
 
 def list_messages(
     connection: Connection, scope: Scope, page_request: PageRequest, which: MessageFilter

@@ -29,7 +29,7 @@ def release_parked(connection: Connection, case: Case, outcome: CallbackOutcome)
                     AND c.kind IN ('mismatch', 'contradiction'))
             FOR NO KEY UPDATE OF o SKIP LOCKED))
         """,
-        **outcome._asdict(),
+        outcome,
         subject=case.subject,
         order_no=case.order_no,
         kind=case.kind,

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import Connection, Row
 
 from tallyhook_shared.database.pages import Page, PageRequest, read_page
-from tallyhook_shared.database.statements import as_array, as_json, execute, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, execute, rows_as
 from tallyhook_shared.domain.orders import OrderName
 from tallyhook_shared.domain.scope import Environment, Scope
 from tallyhook_shared.errors import Refused
@@ -66,17 +66,7 @@ class Notification(NamedTuple):
     state: State
     note: str | None
 
-    def view(self) -> dict[str, Any]:
-        return {
-            "key": self.key,
-            "event": self.event,
-            "order_no": self.order_no,
-            "body_sha256": self.body_sha256.hex(),
-            "received_at": self.received_at.isoformat(),
-            "processed_at": self.processed_at and self.processed_at.isoformat(),
-            "state": self.state,
-            "note": self.note,
-        }
+    PRIVATE = ("id",)  # type: ignore[misc]
 
 
 _SELECT = """
@@ -87,7 +77,7 @@ _SELECT = """
 BY_SCOPE = "n.id > 0"  # opens the index on merchant and environment, which a lookup of one row must not use
 _SELECT_LISTED = f"{_SELECT} WHERE {BY_SCOPE}"
 # Found through the queue, which is small, and not by reading all history for rows without an outcome.
-_QUEUED = f"{subjects_of('notification')} AND agent_code = :agent_code AND environment = :environment"
+_QUEUED = f"{subjects_of('notification')} AND {IN_SCOPE}"
 _SELECT_PENDING = f"{_SELECT} WHERE n.id = ANY (ARRAY({_QUEUED})) AND o.state IS NULL"
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.domain.scope import Scope
 
 BATCH = 10_000
@@ -81,7 +81,7 @@ def read_traffic(connection: Connection, scope: Scope) -> Traffic:
               UNION ALL SELECT date_trunc('hour', at), agent_code, environment, result, times
                         FROM tallyhook.refusals, LATERAL (VALUES (first_at, 1), (last_at, count - 1)) AS r (at, times)
                         WHERE last_at >= :since AND times > 0) AS counts
-        WHERE hour >= :since AND agent_code = :agent_code AND environment = :environment GROUP BY 1, 2
+        WHERE hour >= :since AND {IN_SCOPE} GROUP BY 1, 2
         """,
         **scope._asdict(),
         since=min(counts),

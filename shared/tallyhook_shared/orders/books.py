@@ -31,7 +31,11 @@ _ENTRY_KINDS = {"FAILED": "release", "REVERSED": "reversal"}
 class Books:
     """A set of locked orders. Changes gather in memory, and `write` posts them all in a few statements."""
 
-    def __init__(self, connection: Connection, settings: Settings, names: Collection[OrderName]) -> None:
+    def __init__(
+        self, connection: Connection, settings: Settings, names: Collection[OrderName], *, actor: str | None = None
+    ) -> None:
+        """`actor` is the operator or token that causes the entries."""
+        self._actor = actor
         self._connection = connection
         self._settings = settings
         self._orders = {order.id: order for order in store.lock_families(connection, names)} if names else {}
@@ -123,7 +127,7 @@ class Books:
             if order.version == before.version:
                 continue
             if any(difference := position(order).minus(position(before))):
-                self._entries.append(entry_for(order, difference))
+                self._entries.append(entry_for(order, difference, self._actor))
             if self._settings.destinations(order.scope):
                 self._announcements.append(announcement_of(order, self._orders.get(order.original_id or 0)))
 
@@ -147,7 +151,7 @@ class Books:
         return next((each for each in self.reversals(original_id) if not each.is_final), None)
 
 
-def entry_for(order: Order, difference: Position) -> NewEntry:
+def entry_for(order: Order, difference: Position, actor: str | None = None) -> NewEntry:
     if difference.held > 0:
         kind = "hold"
     elif order.status == "SUCCESS" and order.direction == "OUT" and difference.held:
@@ -156,7 +160,9 @@ def entry_for(order: Order, difference: Position) -> NewEntry:
         kind = "transfer"  # a settle takes one back, so the gross sum of transfers must fall
     else:
         kind = _ENTRY_KINDS.get(order.status, "transfer")
-    return NewEntry(*order.scope, order.user_id, order.currency, kind, *difference, order.id, order.version)
+    return NewEntry(
+        *order.scope, order.user_id, order.currency, kind, *difference, order.id, order.version, actor=actor
+    )
 
 
 def announcement_of(order: Order, original: Order | None) -> Announcement:

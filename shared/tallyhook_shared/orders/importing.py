@@ -27,6 +27,6 @@ def insert_staged(connection: Connection, scope: Scope) -> int:
             INSERT INTO pg_temp.undecided SELECT id, user_id, currency FROM new WHERE status IN ('PENDING', 'DEAD'))
         SELECT count(*) FROM new
         """,
-        **scope._asdict(),
+        scope,
     ).scalar_one()
     return inserted

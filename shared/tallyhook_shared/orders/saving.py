@@ -128,7 +128,7 @@ class _Batch:
             elif each.original:
                 post(connection, entries)  # so that a statement lists the entries in their turn
                 entries = []
-                books = Books(connection, self._settings, [each.original.name])
+                books = Books(connection, self._settings, [each.original.name], actor=each.order.saved_by)
                 books.change(each.original)
                 books.write()
             else:
@@ -246,7 +246,7 @@ class _Batch:
 
 def _hold(order: Order) -> list[NewEntry]:
     """The entry that a new order starts with, if it has one."""
-    return [entry_for(order, hold)] if any(hold := position(order)) else []
+    return [entry_for(order, hold, order.saved_by)] if any(hold := position(order)) else []
 
 
 def _hold_for_reversal(original: Order) -> list[NewEntry]:

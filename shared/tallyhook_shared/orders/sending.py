@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.cases.store import close_causes, open_cases
-from tallyhook_shared.database.statements import as_json, execute, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute, rows_as
 from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.domain.amounts import EXACT, ZERO, format_amount
 from tallyhook_shared.domain.cases import NewCase, cause
@@ -23,7 +23,6 @@ from tallyhook_shared.settings.access import Limits
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
 
-_IN_SCOPE = "agent_code = :agent_code AND environment = :environment"
 _HOUR = timedelta(hours=1)
 
 
@@ -72,7 +71,7 @@ def resume(connection: Connection, scope: Scope, by: Actor) -> bool:
         "UPDATE tallyhook.sending SET paused_at = NULL, paused_by = NULL, reason = NULL",
         "DELETE FROM tallyhook.first_sends",
     ):
-        execute(connection, f"{statement} WHERE {_IN_SCOPE}", **scope._asdict())
+        execute(connection, f"{statement} WHERE {IN_SCOPE}", scope)
     close_causes(connection, [cause("sending_paused", " ".join(scope))], f"resumed by {by.operator}")
     record_action(connection, scope, by, "resume sending", "Sending is resumed.")
     return True
@@ -127,7 +126,7 @@ def _within_limits(
         SELECT :agent_code, :environment, * FROM json_to_recordset(:firsts) AS new (
             order_id bigint, currency text, amount numeric)
         """,
-        **scope._asdict(),
+        scope,
         firsts=as_json(firsts),
     )
     if reached:
@@ -151,12 +150,12 @@ def _read_usage(connection: Connection, scope: Scope) -> dict[str, _Usage]:
     rows = execute(
         connection,
         f"""
-        WITH expired AS (DELETE FROM tallyhook.first_sends WHERE {_IN_SCOPE} AND sent_at <= now() - :hour)
+        WITH expired AS (DELETE FROM tallyhook.first_sends WHERE {IN_SCOPE} AND sent_at <= now() - :hour)
         SELECT currency, count(*) AS orders,
                sum(coalesce(amount, (SELECT amount FROM tallyhook.orders WHERE id = order_id), 0)) AS amount
-        FROM tallyhook.first_sends WHERE {_IN_SCOPE} AND sent_at > now() - :hour GROUP BY currency
+        FROM tallyhook.first_sends WHERE {IN_SCOPE} AND sent_at > now() - :hour GROUP BY currency
         """,
-        **scope._asdict(),
+        scope,
         hour=_HOUR,
     )
     return {row.currency: _Usage(row.orders, row.amount) for row in rows}
@@ -168,15 +167,15 @@ def _lock(connection: Connection, scope: Scope) -> bool:
         INSERT INTO tallyhook.sending AS s (agent_code, environment) VALUES (:agent_code, :environment)
         ON CONFLICT (agent_code, environment) DO UPDATE SET paused_at = s.paused_at RETURNING paused_at IS NOT NULL
     """
-    return bool(execute(connection, upsert, **scope._asdict()).scalar_one())
+    return bool(execute(connection, upsert, scope).scalar_one())
 
 
 def _set_pause(connection: Connection, scope: Scope, by: Actor) -> None:
     record_action(connection, scope, by, "pause sending", "Sending is paused.")
     execute(
         connection,
-        f"UPDATE tallyhook.sending SET paused_at = now(), paused_by = :by, reason = :reason WHERE {_IN_SCOPE}",
-        **scope._asdict(),
+        f"UPDATE tallyhook.sending SET paused_at = now(), paused_by = :by, reason = :reason WHERE {IN_SCOPE}",
+        scope,
         by=printable(by.operator, 128),
         reason=printable(by.reason, 1000),
     )

@@ -46,7 +46,7 @@ SELECT = f"SELECT {COLUMNS} FROM tallyhook.orders"
 
 def find(connection: Connection, name: OrderName) -> Order | None:
     select = f"{SELECT} WHERE order_no = :order_no AND agent_code = :agent_code"
-    return first_as(Order, execute(connection, select, **name._asdict()))
+    return first_as(Order, execute(connection, select, name))
 
 
 def require(connection: Connection, scope: Scope, order_no: str) -> Order:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_array, as_json, execute, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, execute, rows_as
 from tallyhook_shared.domain.deliveries import MessageState, OutgoingMessage
 from tallyhook_shared.domain.orders import OrderName
 from tallyhook_shared.domain.scope import Environment, Scope
@@ -120,12 +120,12 @@ def readdress(
     """Give `new` the `waiting` and the undelivered messages of `old` that it lacks. The caller moves their tasks."""
     moved = execute(
         connection,
-        """
+        f"""
         UPDATE tallyhook.messages AS m SET destination = :new, queued_at = now()
         WHERE (id, state) IN (
                 SELECT unnest(CAST(:waiting AS bigint[])), 'pending' UNION ALL
                 SELECT id, state FROM tallyhook.messages WHERE state IN ('failed', 'no_contact') AND destination = :old)
-          AND agent_code = :agent_code AND environment = :environment AND type = ANY (:types)
+          AND {IN_SCOPE} AND type = ANY (:types)
           AND NOT EXISTS (SELECT FROM tallyhook.messages WHERE message_id = m.message_id AND destination = :new)
         RETURNING id
         """,

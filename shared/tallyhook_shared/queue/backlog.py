@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import execute, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, execute, rows_as
 from tallyhook_shared.domain.scope import Environment, Scope
 from tallyhook_shared.queue.lanes import LANES, Lane
 from tallyhook_shared.queue.picking import CLAIMABLE
@@ -103,10 +103,10 @@ def backlog_by_lane(connection: Connection, scope: Scope) -> list[Backlog]:
     """One merchant's environment's tasks, with an entry for every lane."""
     rows = execute(
         connection,
-        """
+        f"""
         SELECT lane, count(*) FILTER (WHERE due_at <= now()) AS due, count(*) FILTER (WHERE due_at > now()) AS later,
                CASE WHEN min(due_at) <= now() THEN date_part('epoch', now() - min(due_at)) END AS oldest_seconds
-        FROM tallyhook.tasks WHERE agent_code = :agent_code AND environment = :environment GROUP BY lane
+        FROM tallyhook.tasks WHERE {IN_SCOPE} GROUP BY lane
         """,
         **scope._asdict(),
     )

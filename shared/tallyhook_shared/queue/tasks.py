@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_array, as_json, execute
+from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, execute
 from tallyhook_shared.database.transactions import wake_after_commit
 from tallyhook_shared.domain.scope import Environment, Scope
 from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, Lane
@@ -127,10 +127,10 @@ def drop_scope(connection: Connection, scope: Scope) -> dict[Kind, list[int]]:
     """
     rows = execute(
         connection,
-        """
+        f"""
         WITH dropped AS (
             DELETE FROM tallyhook.tasks WHERE subject = ANY (ARRAY(
-                SELECT subject FROM tallyhook.tasks WHERE agent_code = :agent_code AND environment = :environment
+                SELECT subject FROM tallyhook.tasks WHERE {IN_SCOPE}
                 ORDER BY subject FOR UPDATE))
             RETURNING kind, subject)
         SELECT kind, array_agg(subject) AS subjects FROM dropped GROUP BY kind

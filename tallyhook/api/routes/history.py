@@ -10,6 +10,7 @@ from tallyhook.api.queries import ActionFilter, CaseFilter, LenientQuery, Notifi
 from tallyhook.api.routing import Call, Operations
 from tallyhook_shared.cases.actions import list_actions
 from tallyhook_shared.cases.store import list_cases
+from tallyhook_shared.domain.views import plain
 from tallyhook_shared.notifications.store import list_notifications, read_body, require_notification
 
 operations = Operations()
@@ -29,7 +30,7 @@ async def get_notification(call: Call[LenientQuery, None]) -> JSONResponse:
     def read(connection: Connection) -> dict[str, object]:
         notification = require_notification(connection, call.scope, call.path("key"))
         body = read_body(connection, notification.id)
-        return {**notification.view(), "body_base64": None if body is None else b64encode(body).decode()}
+        return {**plain(notification), "body_base64": None if body is None else b64encode(body).decode()}
 
     return JSONResponse(await call.transact(read))
 

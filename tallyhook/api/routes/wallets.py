@@ -7,6 +7,7 @@ from tallyhook.api.queries import AllEntriesFilter, EntryFilter, LenientQuery, P
 from tallyhook.api.routing import CREATED, Call, Operations
 from tallyhook.api.schemas import NewAdjustment
 from tallyhook_shared.database.pages import Page
+from tallyhook_shared.domain.views import plain
 from tallyhook_shared.ledger.adjustments import Adjustment
 from tallyhook_shared.ledger.statements import balances, list_entries
 from tallyhook_shared.orders.saving import Save, SavedAdjustment
@@ -27,7 +28,7 @@ async def create_adjustment(call: Call[LenientQuery, NewAdjustment]) -> JSONResp
     )
     adjusted = await call.services.saver.save(Save(call.scope, adjustment, call.is_replay))
     assert isinstance(adjusted, SavedAdjustment)
-    view = adjusted.entry.view()
+    view = plain(adjusted.entry)
     return JSONResponse({**view, "amount": view["available"]}, 201 if adjusted.is_new else 200)
 
 

@@ -13,7 +13,7 @@ from tallyhook.operations.cases import admit_case, dismiss_case
 from tallyhook.operations.messages import count_replayable
 from tallyhook.operations.previews import revision_of
 from tallyhook_shared.cases.actions import Actor
-from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.domain.cases import Case
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
@@ -31,11 +31,11 @@ def _open_cases(
 ) -> Sequence[int]:
     if criteria.kind not in (kinds := kinds_that_offer(action)):
         raise Refused("DOES_NOT_FIT", f"{action} fits only these kinds of case: {', '.join(kinds)}")
-    select = """
+    select = f"""
         SELECT id FROM tallyhook.cases
-        WHERE closed_at IS NULL AND kind = :kind AND agent_code = :agent_code AND environment = :environment ORDER BY id
+        WHERE closed_at IS NULL AND kind = :kind AND {IN_SCOPE} ORDER BY id
     """
-    return execute(connection, select, **scope._asdict(), kind=criteria.kind).scalars().all()
+    return execute(connection, select, scope, kind=criteria.kind).scalars().all()
 
 
 def _examine_cases(connection: Connection, settings: Settings, scope: Scope, ids: Sequence[int]) -> list[Item]:

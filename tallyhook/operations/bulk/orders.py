@@ -10,7 +10,7 @@ from tallyhook.operations.bulk.model import BulkAction, Criteria, Item
 from tallyhook.operations.orders import Verdict, cancel_order, resend_order, settle_order
 from tallyhook.operations.previews import families_of, revision_of
 from tallyhook_shared.cases.actions import Actor
-from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.domain.orders import Order
 from tallyhook_shared.domain.scope import Scope
@@ -54,14 +54,14 @@ def _why_too_early(order: Order, history: History, now: datetime) -> str | None:
 
 
 def _undecided(connection: Connection, settings: Settings, scope: Scope, criteria: Criteria) -> Sequence[int]:
-    select = """
+    select = f"""
         SELECT id FROM tallyhook.orders
-        WHERE status IN ('PENDING', 'DEAD') AND agent_code = :agent_code AND environment = :environment
+        WHERE status IN ('PENDING', 'DEAD') AND {IN_SCOPE}
           AND user_id = coalesce(:user_id, user_id)
           AND created_at >= coalesce(:since, created_at) AND created_at < coalesce(:until, timestamptz 'infinity')
         ORDER BY id
     """
-    return execute(connection, select, **scope._asdict(), **criteria._asdict()).scalars().all()
+    return execute(connection, select, scope, **criteria._asdict()).scalars().all()
 
 
 def _examine(rule: _Rule, connection: Connection, settings: Settings, scope: Scope, ids: Sequence[int]) -> list[Item]:

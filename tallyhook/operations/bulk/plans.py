@@ -13,7 +13,7 @@ from tallyhook.operations.messages import with_default_state
 from tallyhook.operations.retrying import lock_operator_actions
 from tallyhook.operations.totals import Total, describe_totals
 from tallyhook_shared.cases.actions import Actor, require_reason
-from tallyhook_shared.database.statements import as_json, execute, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute, rows_as
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Busy, Refused
@@ -124,13 +124,13 @@ def make_plan(
 
 def read_plan(connection: Connection, scope: Scope, plan_id: int) -> Plan:
     """Read a plan of this merchant and environment. Raises Refused if there is none."""
-    select = """
+    select = f"""
         SELECT p.id, action AS name, subject, created_at, approved_by,
                count(*) FILTER (WHERE state = 'waiting') AS waiting, count(*) FILTER (WHERE state = 'done') AS done,
                count(*) FILTER (WHERE state = 'skipped') AS skipped,
                count(*) FILTER (WHERE state = 'left_out') AS left_out
         FROM tallyhook.plans AS p LEFT JOIN tallyhook.plan_items ON plan_id = p.id
-        WHERE p.id = :id AND agent_code = :agent_code AND environment = :environment GROUP BY p.id
+        WHERE p.id = :id AND {IN_SCOPE} GROUP BY p.id
     """
     row = execute(connection, select, id=plan_id, **scope._asdict()).mappings().first()
     if row is None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 
 from tallyhook.operations.proposals import count_waiting
-from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.deliveries import MessageState
 from tallyhook_shared.domain.recovery import NEXT_STEP
@@ -17,8 +17,6 @@ from tallyhook_shared.orders.sending import Pause, read_pause
 from tallyhook_shared.queue.backlog import Backlog, backlog_by_lane
 from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
-
-_IN_SCOPE = "agent_code = :agent_code AND environment = :environment"
 
 
 class Overview(NamedTuple):
@@ -66,7 +64,7 @@ def count_undelivered(connection: Connection, scope: Scope) -> dict[MessageState
 
 def _totals(connection: Connection, scope: Scope, table: str, by: str, total: str, where: str) -> dict[Any, Any]:
     select = f"""
-        SELECT {by} AS name, {total} AS total FROM tallyhook.{table} WHERE {where} AND {_IN_SCOPE}
+        SELECT {by} AS name, {total} AS total FROM tallyhook.{table} WHERE {where} AND {IN_SCOPE}
         GROUP BY name ORDER BY name
     """
-    return {row.name: row.total for row in execute(connection, select, **scope._asdict())}
+    return {row.name: row.total for row in execute(connection, select, scope)}

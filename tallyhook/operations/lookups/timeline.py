@@ -65,7 +65,7 @@ def order_timeline(connection: Connection, scope: Scope, order_no: str) -> Timel
     if order and order.environment != scope.environment:
         raise Refused("NOT_FOUND", f"the order {order_no} is in the {order.environment} environment")
     select = "SELECT id FROM tallyhook.notifications WHERE order_no = :order_no AND agent_code = :agent_code"
-    notification_ids = execute(connection, select, **name._asdict()).scalars().all()
+    notification_ids = execute(connection, select, name).scalars().all()
     found = events.deliveries(connection, notification_ids) + events.outcomes(connection, notification_ids)
     for read in (events.refusals, events.messages, events.cases, events.actions):
         found += read(connection, **name._asdict())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.pages import Page, PageRequest, read_page
-from tallyhook_shared.database.statements import as_array, as_json, by_name, execute
+from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, by_name, execute
 from tallyhook_shared.domain.cases import Case
 from tallyhook_shared.domain.orders import UNDECIDED, Order
 from tallyhook_shared.domain.scope import Scope
@@ -27,7 +27,7 @@ _UNAPPLIED = """
 """
 _REFUSED = "SELECT *, tallyhook.user_named_in(body) AS user_id FROM tallyhook.refusals"
 _WARNINGS = "SELECT * FROM tallyhook.messages WHERE type = 'liquidation.warning'"
-_CASES = """
+_CASES = f"""
     SELECT * FROM tallyhook.cases WHERE id = ANY (ARRAY(
         SELECT c.id FROM tallyhook.cases AS c JOIN tallyhook.orders AS o USING (order_no, agent_code)
         WHERE o.user_id = :user_id
@@ -36,7 +36,7 @@ _CASES = """
                   WHERE user_id = :user_id
         UNION ALL SELECT c.id FROM tallyhook.cases AS c JOIN tallyhook.refusals AS r ON r.id = subject
                   WHERE tallyhook.user_named_in(body) = :user_id))
-    AND agent_code = :agent_code AND environment = :environment ORDER BY closed_at IS NOT NULL, id DESC LIMIT :limit
+    AND {IN_SCOPE} ORDER BY closed_at IS NOT NULL, id DESC LIMIT :limit
 """
 
 
@@ -100,6 +100,6 @@ def _naming(connection: Connection, notifications: Sequence[Notification], user_
 def _cases(connection: Connection, scope: Scope, user_id: str) -> Page[Case]:
     """List the cases about the user's orders, and about whatever else named the user."""
     reported = as_json([{"field": "user_id", "reported": user_id}])
-    rows = execute(connection, _CASES, **scope._asdict(), user_id=user_id, reported=reported, limit=NEWEST.limit + 1)
+    rows = execute(connection, _CASES, scope, user_id=user_id, reported=reported, limit=NEWEST.limit + 1)
     found = list(map(by_name(Case), rows))
     return Page(found[: NEWEST.limit], str(found[-1].id) if len(found) > NEWEST.limit else None)

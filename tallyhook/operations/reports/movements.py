@@ -10,18 +10,17 @@ from sqlalchemy import Connection
 
 from tallyhook.operations.reports.periods import Period
 from tallyhook_shared.database.snapshots import stream
-from tallyhook_shared.database.statements import by_name
+from tallyhook_shared.database.statements import IN_SCOPE, by_name
 from tallyhook_shared.domain.amounts import EXACT, ZERO, format_amount
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.ledger.subtotals import DIRECTION, SUMMED_UP_TO
 
-_IN_SCOPE = "agent_code = :agent_code AND environment = :environment"
 _ENTRIES = f"""
     SELECT CASE WHEN :by_user THEN user_id END AS user_id, currency, created_at >= :start AS in_period,
            CASE WHEN :by_direction AND created_at >= :start THEN {DIRECTION} END AS direction,
            kind, 1 AS entries, available, held
     FROM tallyhook.entries AS e
-    WHERE {_IN_SCOPE} AND created_at < :end AND (CAST(:user_id AS text) IS NULL OR user_id = :user_id)
+    WHERE {IN_SCOPE} AND created_at < :end AND (CAST(:user_id AS text) IS NULL OR user_id = :user_id)
 """
 _IS_CUT = "(first_at < :start AND last_at >= :start OR first_at < :end AND last_at >= :end)"
 # OFFSET 0 keeps each block to one range of the primary key, whatever the statistics say.
@@ -29,10 +28,10 @@ _SUBTOTALS_AND_THE_REST = f"""
     SELECT CAST(NULL AS text) AS user_id, currency, first_at >= :start AS in_period,
            CASE WHEN :by_direction AND first_at >= :start THEN direction END AS direction,
            kind, entries, available, held
-    FROM tallyhook.subtotals WHERE {_IN_SCOPE} AND first_at < :end AND NOT {_IS_CUT}
+    FROM tallyhook.subtotals WHERE {IN_SCOPE} AND first_at < :end AND NOT {_IS_CUT}
     UNION ALL
     SELECT rest.* FROM (
-        SELECT after_id, last_id FROM tallyhook.subtotals WHERE {_IN_SCOPE} AND {_IS_CUT}
+        SELECT after_id, last_id FROM tallyhook.subtotals WHERE {IN_SCOPE} AND {_IS_CUT}
         UNION SELECT {SUMMED_UP_TO}, (SELECT max(id) FROM tallyhook.entries)) AS block,
     LATERAL ({_ENTRIES} AND id > block.after_id AND id <= block.last_id OFFSET 0) AS rest
 """

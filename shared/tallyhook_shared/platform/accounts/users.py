@@ -80,7 +80,7 @@ def require_usable_id(connection: Connection, scope: Scope, user_id: str) -> Non
                 SELECT agent_code, environment FROM tallyhook.entries WHERE user_id = :user_id UNION ALL
                 SELECT agent_code, environment FROM tallyhook.contacts WHERE user_id = :user_id)
     """
-    if user_id != user_id.strip() and not execute(connection, select, **scope._asdict(), user_id=user_id).scalar():
+    if user_id != user_id.strip() and not execute(connection, select, scope, user_id=user_id).scalar():
         raise Refused("INVALID_REQUEST", "user_id: must not start or end with a space")
 
 

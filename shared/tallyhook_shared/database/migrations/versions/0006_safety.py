@@ -8,5 +8,17 @@ down_revision = "0005"
 
 
 def upgrade() -> None:
-    lock_together("orders", "messages", "calls", "audits", "platform_users")
+    lock_together(
+        "orders",
+        "entries",
+        "messages",
+        "calls",
+        "audits",
+        "platform_users",
+        "actions",
+        "plans",
+        "plan_items",
+        "proposals",
+    )
     run_script_beside(__file__)
+    run_script_beside(__file__.replace("_safety", "_actions"))

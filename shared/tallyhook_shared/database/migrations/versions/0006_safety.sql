@@ -106,6 +106,8 @@ INSERT INTO tallyhook.merchants (agent_code)
 SELECT agent_code FROM tallyhook.orders UNION SELECT agent_code FROM tallyhook.balances
 UNION SELECT agent_code FROM tallyhook.platform_users;
 
+ALTER TABLE tallyhook.entries ADD actor text;
+ALTER TABLE tallyhook.actions ADD proposer text;
 ALTER TABLE tallyhook.audits ADD started_at timestamptz NOT NULL DEFAULT now();
 ALTER TABLE tallyhook.messages ADD occurred_at timestamptz;
 ALTER TABLE tallyhook.calls ADD code bigint;
