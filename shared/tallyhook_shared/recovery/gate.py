@@ -43,7 +43,8 @@ def check(connection: Connection, settings: Settings, *, stamp: bool = False) ->
     """Return the recovery that is under way, after recording any sign. Ordinarily that is one statement."""
     row = execute(connection, _LOOK, lossless=settings.lossless_failover).one()
     if row.sign:
-        _record_sign(connection, settings)
+        if _lock_identity(connection, wait=row.sign in CAUSES):  # a harmless sign is left to whoever is recording it
+            _record_sign(connection, settings)
         return read(connection, settings)
     if row.worked_at and (stamp or abs((row.now - row.worked_at).total_seconds()) > _STAMP_AFTER_SECONDS):
         free = "SELECT singleton FROM tallyhook.identity FOR NO KEY UPDATE SKIP LOCKED"
@@ -92,7 +93,7 @@ def begin(
     connection: Connection, settings: Settings, by: Actor, *, backup_at: datetime | None, is_rehearsal: bool
 ) -> None:
     """Start recovery at an operator's word. One that is under way keeps its cause, and needs its audits again."""
-    _lock_identity(connection)
+    _lock_identity(connection, wait=True)
     sign = _sign(connection, settings)
     _begin(connection, settings, sign if sign in CAUSES else "operator", by, "after-restore", backup_at, is_rehearsal)
 
@@ -114,7 +115,6 @@ def end(connection: Connection, settings: Settings, by: Actor, detail: str) -> N
 
 
 def _record_sign(connection: Connection, settings: Settings) -> None:
-    _lock_identity(connection)
     sign, by = _sign(connection, settings), Actor("Tallyhook", "the database has changed")  # unless another was first
     if sign in CAUSES:
         _begin(connection, settings, sign, by, "begin recovery", None, False)
@@ -156,8 +156,10 @@ def _begin(
     _log(connection, settings, by, action, summary)
 
 
-def _lock_identity(connection: Connection) -> None:
-    execute(connection, "SELECT pg_advisory_xact_lock(hashtext('tallyhook.identity'))")  # it may have no row yet
+def _lock_identity(connection: Connection, *, wait: bool) -> bool:
+    """Take an advisory lock, since the identity may have no row yet. False if another has it, and `wait` is off."""
+    function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+    return execute(connection, f"SELECT {function}(hashtext('tallyhook.identity'))").scalar() is not False
 
 
 def _sign(connection: Connection, settings: Settings) -> Sign | None:
