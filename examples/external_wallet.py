@@ -132,7 +132,8 @@ def create_app(wallet: Wallet, webhook_secret: str) -> Starlette:
             message = Webhook(webhook_secret).verify(await request.body(), dict(request.headers))
         except (WebhookVerificationError, ValueError):
             return Response(status_code=401)
-        if message["type"] == "order.updated":
+        is_ours = wallet.api.base_url.path.rstrip("/").endswith(message["data"]["environment"])  # never play money
+        if is_ours and message["type"] == "order.updated":
             await run_in_threadpool(wallet.see, message["data"])
         return Response(status_code=204)  # only after the commit, because a 2xx ends the retries
 

@@ -64,7 +64,7 @@ class PlatformGateway:
         def book(connection: Connection) -> Turn:
             if not is_query:
                 gate.refuse_in_rehearsal(gate.read(connection, self._settings))
-            return take_turn(connection, self._scope, self._per_second)
+            return take_turn(connection, self._scope, self._per_second, LONGEST_WAIT_SECONDS)
 
         give_up_at = time.monotonic() + LONGEST_WAIT_SECONDS
         async with self._first_in_line():

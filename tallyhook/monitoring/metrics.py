@@ -87,8 +87,8 @@ class Metrics(Collector):
         platform, failing, paused = {}, {}, {}
         for name, target in self._targets.items():
             state, seconds = states.get(name), 0.0
-            if state and state.failing_since and name in busy:
-                seconds = (state.now - state.failing_since).total_seconds()
+            if state and state.breaker.failing_since and name in busy:
+                seconds = (state.now - state.breaker.failing_since).total_seconds()
             if target.destination:
                 key = (*target.scope, target.destination[0])
                 failing[key], paused[key] = seconds, bool(state and state.paused)

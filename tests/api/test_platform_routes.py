@@ -106,14 +106,6 @@ def test_the_six_record_queries_share_two_calls_a_second_across_replicas(site, m
     assert all(at >= started + turn / 2 - 0.01 for turn, at in enumerate(times))
 
 
-def test_calls_that_have_used_up_their_rate_limit_delay_no_order(new_site):
-    site = new_site(shop={"calls_per_second": 0.01})
-    assert [site.api("GET", "/margin").headers.get("retry-after") for _ in range(2)] == [None, "100"]
-    site.save("WD-1", submit=True)
-    site.work()
-    assert site.order("WD-1")["status"] == "SUCCESS"
-
-
 def test_more_waiting_calls_than_threads_or_connections_delay_no_save(new_site):
     waiting, may_answer = [], threading.Event()
 

@@ -1,4 +1,4 @@
-"""`make bench`: Tallyhook beside its first release and its peers, on one Postgres. It exits 1 if a must is missed."""
+"""`make bench`: Tallyhook beside its last release and its peers, on one Postgres. It exits 1 if a must is missed."""
 
 import argparse
 import os

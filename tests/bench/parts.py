@@ -5,12 +5,12 @@ from statistics import median
 
 from tests.bench import rates, reminders, saves, steady, waiters, withdrawals
 from tests.bench.report import number
-from tests.bench.rig import CONTROLLED, FIRST, OURS, PGQUEUER, USUAL
+from tests.bench.rig import CONTROLLED, LAST, OURS, PGQUEUER, USUAL
 from tests.bench.rounds import Rounds
 
 ROUNDS = 3
 CLOSE_ROUNDS = 5  # for pairs whose distance from their target is less than a shared machine's drift
-_COMPARED = (OURS, FIRST, PGQUEUER, USUAL)
+_COMPARED = (OURS, LAST, PGQUEUER, USUAL)
 
 
 def whole_withdrawals(rig, options, report):
@@ -24,7 +24,7 @@ def whole_withdrawals(rig, options, report):
     ]
     report.table(["CPU for one withdrawal, µs", *withdrawals.USERS_OF_CPU], rows)
     report.panel("Whole withdrawals a second", rounds, "withdrawals/s", _COMPARED)
-    for base, must, aim in ((FIRST, 3, 6), (USUAL, 3, 8), (PGQUEUER, 1.5, 3)):
+    for base, must, aim in ((LAST, 0.9, 1), (USUAL, 3, 8), (PGQUEUER, 1.5, 3)):
         report.target(
             f"Whole withdrawals, against {_lower(base)}", rounds.ratio("withdrawals/s", OURS, base), must, aim
         )
@@ -33,12 +33,12 @@ def whole_withdrawals(rig, options, report):
 
 
 def saved_orders(rig, options, report):
-    found = saves.measure(rig, rig.first_release, CONTROLLED, options.scale, options.rounds or CLOSE_ROUNDS)
-    names = {OURS: saves.TODAY, rates.WITH_CONTROLS: saves.CONTROLLED, FIRST: saves.FIRST}
+    found = saves.measure(rig, rig.last_release, CONTROLLED, options.scale, options.rounds or CLOSE_ROUNDS)
+    names = {OURS: saves.TODAY, rates.WITH_CONTROLS: saves.CONTROLLED, LAST: saves.LAST}
     rows = [[name, *(number(each[f"{key}, saves/s"]) for each in found.values())] for name, key in names.items()]
     report.table(["Saves a second", *map(str.capitalize, found)], rows)
     for kind, figures in found.items():
-        report.target(f"Saving {kind}, against the first release", figures[f"{saves.TODAY} / {saves.FIRST}"], 5, 10)
+        report.target(f"Saving {kind}, against the last release", figures[f"{saves.TODAY} / {saves.LAST}"], 0.9, 1)
     for kind, figures in found.items():
         report.target(f"Saving {kind}, controls on against off", figures[f"{saves.CONTROLLED} / {saves.TODAY}"], 0.9)
 
@@ -62,18 +62,18 @@ def waiting_requests(rig, options, report):
 def callbacks(rig, options, report):
     rig.history(options.scale)  # beforehand, so that the runs of the first round are close together too
     measures = {name: partial(rates.measure, rig, name, options.scale) for name in rates.CONTENDERS}
-    rounds = _with_close_rounds(measures, (USUAL, PGQUEUER, FIRST, OURS, rates.WITH_CONTROLS), options)
+    rounds = _with_close_rounds(measures, (USUAL, PGQUEUER, LAST, OURS, rates.WITH_CONTROLS), options)
     ours = [name for name in rounds if name == OURS or name.startswith("…")]
     figures = {"accepts/s": "Durable accepts a second", "p99 ms": "Their p99, ms", "bookings/s": "Bookings a second"}
-    report.rounds("One process", rounds, figures, [*ours, FIRST, PGQUEUER, USUAL, rates.CEILING])
+    report.rounds("One process", rounds, figures, [*ours, LAST, PGQUEUER, USUAL, rates.CEILING])
 
     for figure, what, usual_aim, pgqueuer_aim in (("accepts/s", "Accepts", 15, 6), ("bookings/s", "Bookings", 20, 5)):
         ratio = partial(rounds.ratio, figure)
         report.panel(figures[figure], rounds, figure, _COMPARED)
         report.target(f"{what}, against the usual way", ratio(OURS, USUAL), 6, usual_aim)
         report.target(f"{what}, against PgQueuer", ratio(OURS, PGQUEUER), 2.5, pgqueuer_aim)
-        within_noise = round(1 - min(0.1, rounds.noise(FIRST, figure)), 2)
-        report.target(f"{what}, against the first release", ratio(OURS, FIRST), within_noise, 1)
+        within_noise = round(1 - min(0.1, rounds.noise(LAST, figure)), 2)
+        report.target(f"{what}, against the last release", ratio(OURS, LAST), within_noise, 1)
         report.target(f"{what}, with a history against none", ratio(rates.WITH_HISTORY, OURS), 0.8, 0.95)
     report.target("Bookings, controls on against off", rounds.ratio("bookings/s", rates.WITH_CONTROLS, OURS), 0.9)
     report.target("Bookings, for one user against many", rounds.ratio("bookings/s", rates.ONE_USER, OURS), 0.5, 0.9)
@@ -89,18 +89,18 @@ def warnings(rig, options, report):
         "… beside a hanging one",
     )
     measures = {
-        FIRST: lambda _: reminders.measure(rig, burst, idle=0, variant=rig.first_release),
+        LAST: lambda _: reminders.measure(rig, burst, idle=0, variant=rig.last_release),
         OURS: lambda _: reminders.measure(rig, burst, idle),
         hanging: lambda _: reminders.measure(rig, burst, idle, hanging=True),
     }
-    rounds = _with_close_rounds(measures, (FIRST, OURS), options)
+    rounds = _with_close_rounds(measures, (LAST, OURS), options)
     figures = {
         "delivered/s": "Delivered a second",
         "HIGH wait ms": "Median wait of `HIGH`, ms",
         "NORMAL wait ms": "Of the others, ms",
     }
-    report.rounds("A burst of warnings into one destination", rounds, figures, [OURS, hanging, FIRST])
-    report.target("A burst of warnings, against the first release", rounds.ratio("delivered/s", OURS, FIRST), 1.5, 3)
+    report.rounds("A burst of warnings into one destination", rounds, figures, [OURS, hanging, LAST])
+    report.target("A burst of warnings, against the last release", rounds.ratio("delivered/s", OURS, LAST), 0.9, 1)
     report.target("… beside a hanging destination, against none", rounds.ratio("delivered/s", hanging, OURS), 0.8)
     ahead = max(
         median(each["HIGH wait ms"] / each["NORMAL wait ms"] for each in rounds[name]) for name in (OURS, hanging)

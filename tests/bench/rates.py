@@ -5,7 +5,7 @@ from typing import NamedTuple
 import uvloop
 
 from tests.bench import load
-from tests.bench.rig import CONTROLLED, FIRST, OURS, PGQUEUER, PLAIN, SECRET, USUAL, unused_backend
+from tests.bench.rig import CONTROLLED, LAST, OURS, PGQUEUER, PLAIN, SECRET, USUAL, unused_backend
 from tests.bench.workload import USERS, Withdrawals
 
 WARM_UP = 500
@@ -29,7 +29,7 @@ CONTENDERS = {
     USUAL: Contender("tests.bench.peers.usual", 1_500, "callbacks"),
     PGQUEUER: Contender("tests.bench.peers.pgq", 4_000, "pgqueuer"),
     **dict.fromkeys(
-        (FIRST, OURS, WITH_CONTROLS, WITH_HISTORY, ONE_USER, WITH_MESSAGES),
+        (LAST, OURS, WITH_CONTROLS, WITH_HISTORY, ONE_USER, WITH_MESSAGES),
         Contender("tallyhook", 12_000, "tallyhook.deliveries"),
     ),
 }
@@ -41,7 +41,7 @@ def measure(rig, name, scale, round_number):
     with rig.run(
         rig.history(scale) if name == WITH_HISTORY else None,
         unused_backend() if name == WITH_MESSAGES else (),
-        rig.first_release if name == FIRST else CONTROLLED if name == WITH_CONTROLS else PLAIN,
+        rig.last_release if name == LAST else CONTROLLED if name == WITH_CONTROLS else PLAIN,
     ) as run:
         if contender.stored:
             withdrawals.save(run)

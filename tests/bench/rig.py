@@ -23,12 +23,12 @@ from tallyhook.local.redis import Redis
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
 from tests.bench.history import fill
-from tests.harness import first_release
+from tests.harness import releases
 
 SECRET = "the-benchmark-secret"
 TOKEN = "t" * 32
 WEBHOOK_SECRET = "whsec_" + "A" * 32
-OURS, FIRST, PGQUEUER, USUAL = "Tallyhook", "The first release", "PgQueuer", "The usual way"
+OURS, LAST, PGQUEUER, USUAL = "Tallyhook", "The last release", "PgQueuer", "The usual way"
 POSTGRES_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "track_commit_timestamp": "on"}
 
 
@@ -77,16 +77,18 @@ class Rig(ExitStack):
         return self
 
     @cached_property
-    def first_release(self):
-        """The first release runs on its own schema, so that it pays for no index or column that came later."""
+    def last_release(self):
+        """The last release runs on its own schema, so that it pays for no index or column that came later."""
         try:
-            variant = Variant("first_release", first_release.environment())
+            variant = Variant("last_release", releases.LAST.environment())
         except pytest.skip.Exception as reason:
             sys.exit(str(reason))
         self.admin.execute(f"CREATE DATABASE {variant.template} TEMPLATE template0")
         with self.run(self.postgres.url(variant.template), variant=variant) as run:
             run.start("tallyhook", "migrate").finish()
-            assert run.one("SELECT version_num FROM tallyhook.alembic_version") == "0004", "not the first release"
+            assert run.one("SELECT version_num FROM tallyhook.alembic_version") == f"{releases.LAST.schema:04}", (
+                "not the last release"
+            )
         return variant
 
     def history(self, scale):

@@ -1,4 +1,4 @@
-"""Orders saved a second through one API process: this checkout, with all controls on, and the first release."""
+"""Orders saved a second through one API process: this checkout, with all controls on, and the last release."""
 
 from collections import defaultdict
 from contextlib import ExitStack
@@ -12,17 +12,17 @@ from tests.bench import load
 from tests.bench.rig import PLAIN, TOKEN
 from tests.bench.workload import USERS
 
-FIRST, TODAY, CONTROLLED = "first release", "this checkout", "all controls on"
-ORDERS = {FIRST: 400, TODAY: 3000, CONTROLLED: 3000}  # about a second each: short runs in many rounds even out noise
+LAST, TODAY, CONTROLLED = "last release", "this checkout", "all controls on"
+ORDERS = {LAST: 3000, TODAY: 3000, CONTROLLED: 3000}  # about a second each: short runs in many rounds even out noise
 KINDS = {"withdrawals": "OUT", "deposits": "IN"}  # only a deposit has a hold
 AMOUNT = "25.5"
 
 
-def measure(rig, first_release, controlled, scale=1, rounds=7):
+def measure(rig, last_release, controlled, scale=1, rounds=7):
     """For each kind of order, the median rates and the median of each round's ratio. It takes two `Variant`s."""
     rates = defaultdict(list)
     with ExitStack() as stack:
-        variants = {FIRST: first_release, TODAY: PLAIN, CONTROLLED: controlled}
+        variants = {LAST: last_release, TODAY: PLAIN, CONTROLLED: controlled}
         apis = {name: _Api(stack.enter_context(rig.run(variant=variant))) for name, variant in variants.items()}
         for number in range(rounds):
             for kind, direction in KINDS.items():
@@ -37,7 +37,7 @@ def measure(rig, first_release, controlled, scale=1, rounds=7):
     return {
         kind: {
             **{f"{name}, saves/s": median(rates[kind, name]) for name in variants},
-            f"{TODAY} / {FIRST}": ratio(kind, TODAY, FIRST),
+            f"{TODAY} / {LAST}": ratio(kind, TODAY, LAST),
             f"{CONTROLLED} / {TODAY}": ratio(kind, CONTROLLED, TODAY),
         }
         for kind in KINDS

@@ -10,7 +10,7 @@ import uvloop
 
 from tests.bench import load
 from tests.bench.outside import Backend, Platform
-from tests.bench.rig import FIRST, OURS, PGQUEUER, PLAIN, USUAL, cpu_seconds, megabytes
+from tests.bench.rig import LAST, OURS, PGQUEUER, PLAIN, USUAL, cpu_seconds, megabytes
 from tests.bench.saves import AMOUNT, save_request
 from tests.bench.workload import USERS
 
@@ -41,7 +41,7 @@ _POOLS = {
 }
 _TASKS = "SELECT EXISTS (SELECT FROM tallyhook.tasks)"
 CONTENDERS = {
-    FIRST: Contender("tallyhook", 1500, _POOLS, _TASKS),
+    LAST: Contender("tallyhook", 6000, _POOLS, _TASKS),
     OURS: Contender("tallyhook", 6000, _POOLS, _TASKS),
     PGQUEUER: Contender("tests.bench.peers.pgq", 2000, _workers(1, 2), "SELECT EXISTS (SELECT FROM pgqueuer)"),
     USUAL: Contender(
@@ -54,7 +54,7 @@ CONTENDERS = {
 
 
 def measure(rig, name, scale, setup=None):
-    contender, variant = CONTENDERS[name], rig.first_release if name == FIRST else PLAIN
+    contender, variant = CONTENDERS[name], rig.last_release if name == LAST else PLAIN
     background = contender.setups[setup or next(iter(contender.setups))]
     return uvloop.run(_measure(rig, contender, background, max(20, int(contender.withdrawals * scale)), variant))
 

@@ -14,14 +14,14 @@ from tallyhook.local.errors import LocalError
 from tests.drill import report
 from tests.drill.run import run
 from tests.drill.schedule import ROUND_SECONDS
-from tests.harness import first_release
+from tests.harness import releases
 
 
 def main():
     options = _parser().parse_args()
     if options.mode == "upgrade":
         try:
-            first_release.folder()
+            releases.LAST.folder()
         except pytest.skip.Exception as reason:
             print(f"SKIPPED, and nothing was checked: {reason}")
             return 0
@@ -57,7 +57,7 @@ def _parser():
     parser = argparse.ArgumentParser("python -m tests.drill", description=__doc__)
     seeds = parser.add_mutually_exclusive_group()
     seeds.add_argument("--seed", type=int, default=1, help="decides the schedule of faults (default: 1)")
-    seeds.add_argument("--seeds", type=_seeds, metavar="FIRST-LAST", help="one drill for each seed, as in 1-10")
+    seeds.add_argument("--seeds", type=_seeds, metavar="LAST-LAST", help="one drill for each seed, as in 1-10")
     parser.add_argument(
         "--seconds", type=_between(15, 3600), default=ROUND_SECONDS, help="of load (default: %(default)s)"
     )
@@ -67,7 +67,7 @@ def _parser():
     modes = parser.add_mutually_exclusive_group()
     for mode, does in {
         "rolling-restart": "restart each API, ingress and worker in turn",
-        "upgrade": "start on the first release, migrate, replace each process, and roll one back",
+        "upgrade": "start on the last release, migrate, replace each process, and roll one back",
     }.items():
         modes.add_argument(
             f"--{mode}", dest="mode", action="store_const", const=mode, help=f"in place of faults, {does}"

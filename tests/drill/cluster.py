@@ -19,7 +19,7 @@ from tests.console.operators import OPERATORS
 from tests.deploy.nginx import Nginx
 from tests.drill.proxy import Proxy
 from tests.drill.schedule import APIS, INGRESSES, PROCESSES, SCHEDULERS, WORKERS
-from tests.harness import first_release
+from tests.harness import releases
 
 AGENT_CODE = "SHOP01"
 ENVIRONMENTS = ("production", "simulated")
@@ -28,9 +28,9 @@ _START_SECONDS = 180
 
 
 class Cluster(AsyncExitStack):
-    def __init__(self, folder: Path, seed, session, backend_port, *, on_first_release):
+    def __init__(self, folder: Path, seed, session, backend_port, *, on_last_release):
         super().__init__()
-        self.on_first_release = set(PROCESSES if on_first_release else ())  # from each one's next start
+        self.on_last_release = set(PROCESSES if on_last_release else ())  # from each one's next start
         self._session = session
         self.folder = folder
         self.secret = secrets.token_hex(24)
@@ -75,7 +75,7 @@ class Cluster(AsyncExitStack):
         for server in self._servers.values():
             self.callback(server.stop)
         await asyncio.gather(*map(self.start, self._servers))
-        await asyncio.gather(self.migrate(is_old=bool(self.on_first_release)), *map(self.start, self._arguments))
+        await asyncio.gather(self.migrate(is_old=bool(self.on_last_release)), *map(self.start, self._arguments))
         await self.wait_until_started(PROCESSES, since=0)
 
     async def migrate(self, *, is_old=False):
@@ -85,7 +85,7 @@ class Cluster(AsyncExitStack):
         if name in self._servers:
             await asyncio.to_thread(self._servers[name].start)
         else:
-            self._children[name] = self._run(name, self._arguments[name], name in self.on_first_release)
+            self._children[name] = self._run(name, self._arguments[name], name in self.on_last_release)
 
     def child(self, name):
         return self._servers[name].child if name in self._servers else self._children[name]
@@ -122,7 +122,7 @@ class Cluster(AsyncExitStack):
     def _run(self, name, arguments, is_old):
         env = {key: value for key, value in os.environ.items() if not key.startswith("TALLYHOOK_")}
         link = self.links.get(f"{name.partition('-')[0]}>postgres", self.links["workers>postgres"])
-        env |= first_release.environment() if is_old else {}
+        env |= releases.LAST.environment() if is_old else {}
         env |= {
             "TALLYHOOK_CONFIG": str(self.folder / "tallyhook.toml"),
             "TALLYHOOK_DATABASE_URL": self.postgres.url().replace(f":{self.postgres.port}/", f":{link.port}/"),

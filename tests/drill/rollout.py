@@ -1,4 +1,4 @@
-"""Replacing processes under load as a deployment does: a rolling restart, and the upgrade from the first release."""
+"""Replacing processes under load as a deployment does: a rolling restart, and the upgrade from the last release."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from tests.drill.schedule import APIS, CALM_SECONDS, INGRESSES, PROCESSES, WORKE
 _DRAIN_SECONDS = {"ingress": 10, "api": 10, "worker": 25, "scheduler": 10}
 _MIGRATION_ATTEMPTS = 5
 _ROLLED_BACK = "worker-3"  # which has every lane, and so meets all that today's processes have written
-_SERVING_SECONDS = 5  # of the first release alone, and of the worker that was rolled back
+_SERVING_SECONDS = 5  # of the last release alone, and of the worker that was rolled back
 
 
 class Rollout:
@@ -26,7 +26,7 @@ class Rollout:
                 return
 
     async def upgrade_apis(self):
-        """The first steps, after which operators have today's console while the first release's workers still run."""
+        """The first steps, after which operators have today's console while the last release's workers still run."""
         await asyncio.sleep(_SERVING_SECONDS)
         await self._migrate()
         if deadlocks := self._cluster.postgres.log.read_text().count("deadlock detected"):
@@ -37,7 +37,7 @@ class Rollout:
     async def upgrade_the_rest(self):
         for name in (name for name in PROCESSES if name not in APIS):
             await self._upgrade(name)
-        self._cluster.on_first_release.add(_ROLLED_BACK)
+        self._cluster.on_last_release.add(_ROLLED_BACK)
         await self._replace("rollback", _ROLLED_BACK)
         await asyncio.sleep(_SERVING_SECONDS)
         await self._upgrade(_ROLLED_BACK)
@@ -56,7 +56,7 @@ class Rollout:
         return None
 
     async def _upgrade(self, name):
-        self._cluster.on_first_release.remove(name)
+        self._cluster.on_last_release.remove(name)
         await self._replace("upgrade", name)
 
     async def _replace(self, kind, name):

@@ -46,7 +46,7 @@ async def run(folder, seed, seconds, rate, mode):
         aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=512), timeout=aiohttp.ClientTimeout(total=5, ceil_threshold=60)
         ) as session,
-        Cluster(folder, seed, session, backend_port, on_first_release=mode == "upgrade") as cluster,
+        Cluster(folder, seed, session, backend_port, on_last_release=mode == "upgrade") as cluster,
     ):
         load = Load(cluster, session, backend, evidence, seed, retries=mode == "faults")
         operators = cluster.enter_context(Operators(cluster, backend, evidence, seed))

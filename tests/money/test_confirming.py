@@ -8,8 +8,8 @@ from tallyhook.simulator import Quirks, Step
 from tallyhook_shared.orders import watching
 from tallyhook_shared.platform.client import PlatformClient
 from tests.harness import bodies
+from tests.harness.clock import after, calls, statuses
 from tests.money import operators
-from tests.money.clock import after, calls, statuses
 
 HOUR, DAY = 3600, 86_400
 FUNDING = "user-1", "PARTNER_TO_FUNDING", "100"

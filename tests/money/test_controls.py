@@ -16,10 +16,10 @@ from tallyhook_shared.platform.client import PlatformClient
 from tallyhook_workers.lanes.platform import PlatformCallHandler
 from tallyhook_workers.passes import Worker
 from tests.harness import bodies
+from tests.harness.clock import after, calls, statuses
 from tests.harness.saves import save_one
 from tests.harness.site import OLD_SECRET, PRODUCTION
 from tests.money import operators
-from tests.money.clock import after, calls, statuses
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from tallyhook.simulator import Step
 from tallyhook_shared.platform.signing import sign_call
 from tallyhook_workers.passes import Worker
 from tests.harness import bodies
+from tests.harness.clock import after, statuses
 from tests.harness.site import OLD_SECRET, SECRET, TOKENS, WEBHOOK_SECRET
-from tests.money.clock import after, statuses
 
 
 def test_the_cap_on_calls_holds_across_two_workers_and_counts_retries(new_site):

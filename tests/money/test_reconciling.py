@@ -5,7 +5,7 @@ from itertools import pairwise
 from tallyhook.simulator import Step
 from tallyhook_shared.orders.watching import OrderWatch
 from tests.harness import bodies
-from tests.money.clock import after, calls, statuses
+from tests.harness.clock import after, calls, statuses
 
 
 def test_a_funding_order_settles_by_query_in_its_own_environment(site):

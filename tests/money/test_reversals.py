@@ -2,7 +2,7 @@ import pytest
 
 from tallyhook.simulator import Quirks, Step
 from tests.harness import bodies
-from tests.money.clock import after, calls, statuses
+from tests.harness.clock import after, calls, statuses
 
 
 @pytest.fixture

@@ -46,7 +46,8 @@ def standby(primary, tmp_path):
 def test_a_failover_under_load_loses_nothing_acknowledged_and_needs_no_restart(primary, standby, new_site):
     # The standby comes first, so that every connection has to pass over a server that cannot write.
     hosts = f"{HOST}:{standby.port},{HOST}:{primary.port}"
-    site = new_site(database_url=f"postgresql://tallyhook@{hosts}/tallyhook?target_session_attrs=read-write")
+    url = f"postgresql://tallyhook@{hosts}/tallyhook?target_session_attrs=read-write"
+    site = new_site(database_url=url, extra={"lossless_failover": True})
 
     with Traffic(site) as traffic:
         traffic.wait_for_more(15)

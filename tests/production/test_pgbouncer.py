@@ -1,48 +1,22 @@
-import os
-import shutil
-import tempfile
-from pathlib import Path
-
 import psycopg
 import pytest
 from typer.testing import CliRunner
 
 from tallyhook.cli.main import app
-from tallyhook.local import binaries
-from tallyhook.local.processes import HOST, Child, free_port, is_listening
+from tests.harness import pooler
 from tests.production.traffic import Traffic
-
-POOL_SIZE = 2
 
 
 @pytest.fixture
-def pgbouncer(postgres, tmp_path):
-    """The port of a pooler that gives each transaction to the session that did not have the last one."""
-    program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
-    if not program:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("pgbouncer is not installed")
-    port = free_port()
-    # Not under `tmp_path`: it refuses to run as root, and another user may be unable to reach that.
-    with tempfile.TemporaryDirectory(prefix="tallyhook-pgbouncer-") as folder:
-        config = Path(folder, "pgbouncer.ini")
-        config.write_text(
-            f"[databases]\n* = host={HOST} port={postgres.port} user=tallyhook\n"
-            f"[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
-            f"pool_mode = transaction\ndefault_pool_size = {POOL_SIZE}\nserver_round_robin = 1\n"
-        )
-        Path(folder).chmod(0o755)
-        config.chmod(0o644)
-        child = Child("pgbouncer", [program, config], tmp_path / "pgbouncer.log", **binaries.unprivileged())
-        try:
-            child.wait_until(lambda: is_listening(port))
-            yield port
-        finally:
-            child.kill()
-
-
-def test_the_whole_path_works_through_transaction_pooling(pgbouncer, postgres, new_database, new_site):
+def urls(postgres, new_database, tmp_path):
+    """An empty database's URL, and the same by way of PgBouncer."""
     direct = new_database(empty=True)
-    pooled = direct.replace(f":{postgres.port}/", f":{pgbouncer}/")
+    with pooler.pooled(direct, postgres, tmp_path / "pgbouncer.log") as pooled:
+        yield direct, pooled
+
+
+def test_the_whole_path_works_through_transaction_pooling(urls, new_site):
+    direct, pooled = urls
     site = new_site(database_url=pooled)
     migration = CliRunner().invoke(app, ["migrate"], env=site.env)
     assert "up from 0" in migration.output

@@ -1,4 +1,4 @@
-"""Migrating a database of the first release: beside its open transactions, and with work pending in every lane."""
+"""Migrating a database of an earlier release: beside its open transactions, and with work pending in every lane."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +12,8 @@ from tallyhook_shared.database.driver import SCHEMA_VERSION
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.errors import Busy
 from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter
-from tests.harness import bodies, first_release
-from tests.money.clock import after, calls
+from tests.harness import bodies, releases
+from tests.harness.clock import after, calls
 
 PENDING = {
     ("funds", "notification"),
@@ -37,15 +37,20 @@ NOTE_LOCKS = """
 
 
 @pytest.fixture
-def old_site(new_site, new_database):
+def release():
+    return releases.LAST
+
+
+@pytest.fixture
+def old_site(new_site, new_database, release):
     site = new_site(database_url=new_database(empty=True))
-    site.run("migrate", env=first_release.environment()).check_returncode()
+    site.run("migrate", env=release.environment()).check_returncode()
     return site
 
 
-def leave_work_pending(site):
-    """Only processes of the first release write here. Its worker is killed with calls under way."""
-    old, platform = first_release.environment(), site.platform
+def leave_work_pending(site, release):
+    """Only processes of that release write here. Its worker is killed with calls under way."""
+    old, platform = release.environment(), site.platform
     api, ingress = site.serve("api", env=old), site.serve("ingress", env=old)
     site.api_url, site.ingress_url = api.url, ingress.url
     site.fund("100")
@@ -80,9 +85,10 @@ def leave_work_pending(site):
     del site.api_url, site.ingress_url  # today's are started when they are next used
 
 
-def test_work_that_the_first_release_left_in_every_lane_is_finished_after_the_migration(old_site):
-    leave_work_pending(site := old_site)
-    assert site.sql("SELECT version_num FROM tallyhook.alembic_version") == [("0004",)]
+@releases.ALL
+def test_work_that_a_release_left_in_every_lane_is_finished_after_the_migration(old_site, release):
+    leave_work_pending(site := old_site, release)
+    assert site.sql("SELECT version_num FROM tallyhook.alembic_version") == [(f"{release.schema:04}",)]
     assert set(site.sql("SELECT lane, kind FROM tallyhook.tasks")) == PENDING
     assert site.sql("SELECT FROM tallyhook.tasks WHERE leased_until > now()")
     refused = {request.headers["webhook-id"]: request.body for request in site.backend.requests}
@@ -113,7 +119,7 @@ def test_work_that_the_first_release_left_in_every_lane_is_finished_after_the_mi
     }
 
 
-@pytest.mark.parametrize(("first", "then"), [("tasks", "orders"), ("orders", "tasks"), ("orders", "outcomes")])
+@pytest.mark.parametrize(("first", "then"), [("calls", "orders"), ("orders", "entries")])
 def test_a_migration_holds_no_table_while_it_waits_for_another(old_site, first, then):
     waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = %s::regclass"
     with ThreadPoolExecutor() as threads, psycopg.connect(old_site.database_url) as serving:
@@ -121,16 +127,16 @@ def test_a_migration_holds_no_table_while_it_waits_for_another(old_site, first, 
         migration = threads.submit(migrate, old_site.database)
         wait_until(lambda: old_site.sql(waiting, f"tallyhook.{first}"), "the migration to wait")
         serving.execute(f"LOCK tallyhook.{then} IN ROW EXCLUSIVE MODE NOWAIT")
-    assert migration.result() == (4, SCHEMA_VERSION)
+    assert migration.result() == (5, SCHEMA_VERSION)
 
 
 def test_a_migration_gives_up_on_a_table_that_stays_in_use_and_takes_every_lock_at_its_start(old_site):
     old_site.sql(NOTE_LOCKS)
     with psycopg.connect(old_site.database_url) as report:
-        report.execute("SELECT FROM tallyhook.cases")
+        report.execute("SELECT FROM tallyhook.actions")
         with pytest.raises(Busy, match="lock timeout"):
             migrate(old_site.database)
 
-    assert migrate(old_site.database) == (4, SCHEMA_VERSION)
+    assert migrate(old_site.database) == (5, SCHEMA_VERSION)
     ((locked,),) = old_site.sql("SELECT DISTINCT tables FROM public.locked")
     assert "orders" in locked

@@ -8,7 +8,8 @@ from tallyhook_shared.queue.lanes import MOST_STRIKES
 from tallyhook_workers import registry
 from tallyhook_workers.engine.task_kinds import InBatches, Subject, TaskKind
 from tallyhook_workers.engine.work import Result
-from tests.harness import bodies, first_release
+from tallyhook_workers.lanes import margin
+from tests.harness import bodies, releases
 from tests.harness.site import PRODUCTION
 
 QUEUED = "SELECT subject, kind, lane, channel, agent_code, environment FROM tallyhook.tasks ORDER BY subject"
@@ -44,18 +45,25 @@ def test_a_new_kind_is_queued_by_id_handled_and_given_up_as_it_declares(site, ex
     assert "Gave up on the export number 13" in case["detail"]
 
 
-def test_a_worker_that_does_not_know_a_kind_leaves_it_alone_and_does_its_own_work(site):
+def test_the_last_release_leaves_a_new_kind_alone_and_either_release_ends_the_others_tasks(new_site):
+    site, old = new_site(shop={"min_margin": "1"}), releases.LAST.environment()
+    export = TaskKind("export", "funds", InBatches(print), print)
     with site.database.transaction() as connection:
-        places = {-1: ("funds", ""), -2: ("platform", "SHOP01")}
+        places = {-1: ("funds", export.channel("")), -2: ("platform", export.channel("SHOP01"))}
         tasks.add(connection, [tasks.NewTask(id, "export", *PRODUCTION, *place) for id, place in places.items()])
+        margin.queue_checks(connection, site.settings)
     site.save("WD-1", submit=True)
     site.save("WD-2")
     site.send(bodies.funds("WD-2"))
-    result = site.run("run-due", env=first_release.environment())
-    assert result.returncode == 0, result.stderr
-    assert site.balance() == ("51", "0")
+    site.run("run-due", env=old).check_returncode()
+    assert (site.balance(), len(site.platform.calls(endpoint="query-account"))) == (("51", "0"), 1)
+
+    scheduler = site.start("scheduler", env=old)
+    scheduler.wait_until(lambda: site.sql("SELECT FROM tallyhook.tasks WHERE kind = 'margin'"))
+    scheduler.kill()
     site.work()
-    assert site.sql("SELECT attempts FROM tallyhook.tasks WHERE kind = 'export'") == [(0,), (0,)]
+    assert len(site.platform.calls(endpoint="query-account")) == 2
+    assert site.sql("SELECT kind, attempts FROM tallyhook.tasks") == [("export", 0)] * 2
 
 
 def test_a_scopes_work_can_be_given_up_and_each_kind_queued_again_where_it_was(site):

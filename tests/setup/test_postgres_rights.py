@@ -10,7 +10,7 @@ import pytest
 
 from tallyhook_shared.database.driver import NotPermitted
 from tallyhook_shared.database.migrate import migrate
-from tests.harness import bodies, first_release
+from tests.harness import bodies, releases
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -74,7 +74,7 @@ def test_the_backup_guide_works_with_no_superuser_and_none_of_the_old_roles(
 def test_the_role_of_the_processes_gets_the_tables_that_an_upgrade_adds(roles, new_database, new_site, doctor):
     url = new_database(empty=True)
     owner, app = new_site(database_url=owned_by("owner", url)), new_site(database_url=as_role("app", url))
-    assert owner.run("migrate", env=first_release.environment()).returncode == 0
+    assert owner.run("migrate", env=releases.LAST.environment()).returncode == 0
     grant_as_documented(owner)
     owner.sql("GRANT SELECT ON ALL TABLES IN SCHEMA tallyhook TO reports")
 

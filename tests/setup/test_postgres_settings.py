@@ -14,8 +14,8 @@ from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.snapshots import snapshot
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.errors import Refused
-from tests.harness import bodies, first_release
-from tests.setup.pooler import pooled
+from tests.harness import bodies, releases
+from tests.harness.pooler import pooled
 
 USER, WHY = "用户1\\'", "余额不足"
 UNUSUAL = {
@@ -148,7 +148,7 @@ def test_a_first_migration_refuses_an_encoding_that_lacks_characters(database_in
 
 def test_such_a_database_of_the_first_release_is_upgraded_and_reported(database_in, new_site, doctor):
     site = new_site(database_url=database_in("ENCODING LATIN1"))
-    assert site.run("migrate", env=first_release.environment()).returncode == 0
+    assert site.run("migrate", env=releases.FIRST.environment()).returncode == 0
 
     assert migrate(site.database)[0] == 4
 

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 FOLDERS = ("shared/tallyhook_shared", "workers/tallyhook_workers", "ingress/tallyhook_ingress", "tallyhook")
 MIGRATIONS = ROOT / "shared/tallyhook_shared/database/migrations/versions"
 PRUNING = ROOT / "shared/tallyhook_shared/maintenance/pruning.py"
+BACKFILLS = ROOT / "shared/tallyhook_shared/database/backfills.py"  # a part of the migrations
 WRITE = re.compile(
     r"\b(INSERT\s+INTO|UPDATE|DELETE\s+FROM|MERGE\s+INTO|TRUNCATE|COPY|_rows\(\s*[\w.]+,)\s+\"?tallyhook\.(\w+|\{)"
 )
@@ -29,7 +30,7 @@ def tables():
     return {
         name
         for path in MIGRATIONS.glob("*.sql")
-        for name in re.findall(r"CREATE TABLE tallyhook\.(\w+)", path.read_text())
+        for name in re.findall(r"CREATE (?:UNLOGGED )?TABLE tallyhook\.(\w+)", path.read_text())
     }
 
 
@@ -37,7 +38,7 @@ def writers():
     """By table and package, the files that write it. A name that is filled in stands for each one in quotes."""
     found = defaultdict(lambda: defaultdict(set))
     for path, package, text in sources():
-        for _, table in WRITE.findall(text) if path != PRUNING else ():
+        for _, table in WRITE.findall(text) if path not in (PRUNING, BACKFILLS) else ():
             names = {name for name in tables() if f'"{name}"' in text} if table == "{" else {table}
             assert names, f"{path} writes a table that it does not name"
             for name in names:
@@ -61,15 +62,18 @@ def test_only_the_queue_names_its_table():
     assert {each for each in naming if each[0] != "tallyhook_shared.queue"} == set()
 
 
-def test_two_sql_functions_are_exceptions_and_the_ingress_one_alone_writes_the_inbox(written):
-    schema = "".join(path.read_text() for path in sorted(MIGRATIONS.glob("*.sql")))
+def test_the_sql_function_of_the_ingress_is_an_exception_and_alone_writes_the_inbox(written):
+    schema = (MIGRATIONS.parents[1] / "schema.sql").read_text()
     functions = re.findall(r"FUNCTION tallyhook\.(\w+)[^;$]*\$\$(.*?)\$\$", schema, re.DOTALL)
     inbox = {"notifications", "deliveries", "nonces", "refusals"}
     assert {name: writes for name, body in functions if (writes := set(WRITE.findall(body)))} == {
         "accept": {("INSERT INTO", table) for table in (*inbox, "tasks")},
-        "mark_settled": {("UPDATE", "orders"), ("UPDATE", "cases")},  # on behalf of the first release's processes
     }
-    assert tables() - {table for table, packages in written.items() if packages} == inbox
+    assert tables() - {table for table, packages in written.items() if packages} == {
+        *inbox,
+        "backfills",
+        "entry_actors",
+    }
 
 
 def test_pruning_is_an_exception_that_only_deletes_and_only_from_the_tables_of_its_sweeps():

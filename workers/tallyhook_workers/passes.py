@@ -16,7 +16,6 @@ from tallyhook_shared.queue.backlog import DueWork
 from tallyhook_shared.queue.clock import correct_for_clock_steps
 from tallyhook_shared.queue.lanes import BATCH, LANES, Lane
 from tallyhook_shared.queue.picking import ClaimLimits
-from tallyhook_shared.queue.tasks import stored_channel
 from tallyhook_shared.recovery.bound_settings import guard
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers import registry
@@ -138,7 +137,7 @@ class Worker:
             if kind.lane == claims.lane and isinstance(kind.handler, InBatches)
         }
         idle = set()
-        for channel in sorted({stored_channel("", name) for name in handlers}):
+        for channel in sorted({kind.channel("") for kind in self._engine.kinds if kind.name in handlers}):
             with self._database.transaction() as connection:
                 batch = claims.claim(connection, channel, ClaimLimits(BATCH))
             if not batch:

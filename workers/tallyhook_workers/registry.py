@@ -16,17 +16,19 @@ from tallyhook_workers import subjects
 from tallyhook_workers.engine.task_kinds import CallsPlatform, Delivers, InBatches, Subject, TaskKind
 from tallyhook_workers.lanes import audits, funds, margin, orders, refusals, warnings
 
+_sharing_a_queue = partial(TaskKind, has_own_queue=False)
+
 
 def _notification(lane: Lane, handler: InBatches) -> TaskKind:
     find = partial(subjects.notifications, lane)
-    return TaskKind(
+    return _sharing_a_queue(
         "notification", lane, handler, find, give_up=subjects.fail_notifications, size=notification_store.BODY_BYTES
     )
 
 
 def _message(lane: Lane) -> TaskKind:
     find = partial(subjects.messages, lane)
-    return TaskKind(
+    return _sharing_a_queue(
         "message", lane, Delivers(), find, give_up=outbox.fail, reopen=outbox.reopen, size=outbox.BODY_BYTES
     )
 
@@ -34,11 +36,13 @@ def _message(lane: Lane) -> TaskKind:
 KINDS: tuple[TaskKind, ...] = (
     _notification("funds", InBatches(funds.book_notifications)),
     _notification("warnings", InBatches(warnings.announce_warnings)),
-    TaskKind("refusal", "funds", InBatches(refusals.file_refusals), subjects.refusals, size=refusal_store.BODY_BYTES),
+    _sharing_a_queue(
+        "refusal", "funds", InBatches(refusals.file_refusals), subjects.refusals, size=refusal_store.BODY_BYTES
+    ),
     _message("warnings"),
     _message("messages"),
-    TaskKind("order", "platform", CallsPlatform(orders), subjects.orders),
-    TaskKind("audit", "platform", CallsPlatform(audits), subjects.audits),
+    _sharing_a_queue("order", "platform", CallsPlatform(orders), subjects.orders),
+    _sharing_a_queue("audit", "platform", CallsPlatform(audits), subjects.audits),
     margin.KIND,
 )
 
@@ -55,7 +59,7 @@ def requeue(connection: Connection, ids: Collection[int], priority: int = ROUTIN
                 kind.reopen(connection, [each.id for each in found])
             left -= {each.id for each in found}
             new += [
-                tasks.NewTask(each.id, kind.name, *each.scope, kind.lane, _channel(kind, each), priority)
+                tasks.NewTask(each.id, kind.name, *each.scope, kind.lane, kind.channel(_target(kind, each)), priority)
                 for each in found
             ]
     tasks.add(connection, new)
@@ -74,7 +78,7 @@ def give_up_scope(connection: Connection, scope: Scope, reason: str) -> dict[str
     return {name: len(ids) for name, ids in dropped.items()}
 
 
-def _channel(kind: TaskKind, subject: Subject) -> str:
+def _target(kind: TaskKind, subject: Subject) -> str:
     if isinstance(kind.handler, CallsPlatform):
         return platform_channel(subject.scope.agent_code)
     if isinstance(kind.handler, Delivers) and subject.destination:

@@ -8,7 +8,6 @@ from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.queue import channels
 from tallyhook_shared.queue.backlog import DueWork, find_due
 from tallyhook_shared.queue.lanes import BATCH, Lane
-from tallyhook_shared.queue.tasks import stored_channel
 from tallyhook_workers import registry
 from tallyhook_workers.targets import Target
 
@@ -34,9 +33,7 @@ def survey(
         states = channels.read(connection, names) if names else {}
     ready = []
     for due in backlog:
-        if not any(
-            due.channel == stored_channel(due.target, kind.name) for kind in registry.KINDS if kind.lane == lane
-        ):
+        if not any(due.channel == kind.channel(due.target) for kind in registry.KINDS if kind.lane == lane):
             continue
         if not due.target:
             ready.append(ReadyWork(due, math.ceil(due.items / BATCH)))

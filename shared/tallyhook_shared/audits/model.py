@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from tallyhook_shared.domain.orders import Order, Status
 from tallyhook_shared.domain.scope import Environment, Scope
@@ -38,6 +38,7 @@ class ListProblem(TypedDict):
     stage: Stage
     finding: Finding
     detail: str
+    is_unread: NotRequired[bool]  # the list could not be read at all
 
 
 class Audit(NamedTuple):
@@ -79,10 +80,10 @@ class Audit(NamedTuple):
     def after_list(self) -> "Audit":
         return self.at("reversed" if self.stage == "window" else "sift")
 
-    def with_problem(self, finding: Finding, detail: str) -> "Audit":
+    def with_problem(self, finding: Finding, detail: str, *, is_unread: bool = False) -> "Audit":
         """Note a problem with the list that is being read, once however many pages have it."""
         name = "The list of the window" if self.stage == "window" else "The list of reversed orders"
-        problem = ListProblem(stage=self.stage, finding=finding, detail=f"{name} {detail}")
+        problem = ListProblem(stage=self.stage, finding=finding, detail=f"{name} {detail}", is_unread=is_unread)
         return self if problem in self.problems else self._replace(problems=[*self.problems, problem])
 
 

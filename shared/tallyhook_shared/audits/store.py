@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from tallyhook_shared.audits.model import HARMLESS, Audit, AuditRow, Finding, Sides
-from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute, first_as, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute, first_as, insert_rows, rows_as, rows_of
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.queue import tasks
 from tallyhook_shared.queue.channels import platform_channel
@@ -27,7 +27,7 @@ def start(
 ) -> Audit:
     """Save an audit, and queue it behind every order.
 
-    A dry run is not queued, because a worker of the first release would book what it found. Its command runs it.
+    A dry run is not queued, so that it leaves nothing behind if it is stopped. Its command runs it.
     """
     rows = execute(
         connection,
@@ -71,17 +71,13 @@ def discard(connection: Connection, id: int) -> None:
 
 def note(connection: Connection, audit: Audit, rows: Collection[AuditRow]) -> None:
     """Store findings. An order that comes again in another list must not hide what its first row booked or showed."""
-    execute(
-        connection,
-        """
-        INSERT INTO tallyhook.audit_rows AS r (audit_id, order_no, finding, detail)
-        SELECT :id, * FROM json_to_recordset(:rows) AS new (order_no text, finding text, detail text)
+    unless_it_hides = """
         ON CONFLICT (audit_id, order_no) DO UPDATE SET finding = excluded.finding, detail = excluded.detail
-        WHERE (excluded.finding <> 'agrees' OR r.finding NOT IN ('updated', 'unrequested_reversal'))
-          AND (excluded.finding <> 'dismissed' OR r.finding <> 'not_saved')
-        """,
-        id=audit.id,
-        rows=as_json([row._asdict() for row in rows]),
+        WHERE (excluded.finding, audit_rows.finding)
+              NOT IN (('agrees', 'updated'), ('agrees', 'unrequested_reversal'), ('dismissed', 'not_saved'))
+    """
+    insert_rows(
+        connection, "tallyhook.audit_rows", [{"audit_id": audit.id, **row._asdict()} for row in rows], unless_it_hides
     )
 
 
@@ -89,14 +85,14 @@ def note_sides(connection: Connection, audit: Audit, sides: Collection[Sides]) -
     """Store what each side said about orders that have their rows."""
     execute(
         connection,
-        """
+        f"""
         UPDATE tallyhook.audit_rows AS r
         SET ours = new.ours, theirs = new.theirs, in_window = r.in_window IS TRUE OR new.in_window
-        FROM json_to_recordset(:sides) AS new (order_no text, in_window boolean, ours jsonb, theirs jsonb)
+        FROM {rows_of("tallyhook.audit_rows")} AS new
         WHERE r.audit_id = :id AND r.order_no = new.order_no AND r.order_no = ANY (:numbers)
         """,
         id=audit.id,
-        sides=as_json(list(sides)),
+        rows=as_json(list(sides)),
         numbers=[each["order_no"] for each in sides],
     )
 

@@ -48,7 +48,6 @@ def summarise(connection: Connection, audit: Audit) -> dict[str, Any]:
     totals, without_amount = _totals(connection, audit)
     gaps = {what: counts.get(finding) for finding, what in _NOT_COMPARED.items()}
     gaps["Orders whose amount the platform did not state, and which its sums lack"] = without_amount
-    gaps["Orders that a worker of an earlier release compared, and which the sums lack"] = _unsummed(connection, audit)
     counts.pop("unconfirmed", None)
     compared = sum(counts.values())
     for problem in audit.problems:
@@ -102,11 +101,3 @@ def _totals(connection: Connection, audit: Audit) -> tuple[list[dict[str, Any]],
             line |= {"our_amount": None, "platform_amount": None}
         lines.append(line)
     return lines, without_amount
-
-
-def _unsummed(connection: Connection, audit: Audit) -> int:
-    select = """
-        SELECT count(*) FROM tallyhook.audit_rows
-        WHERE audit_id = :id AND in_window IS NULL AND finding IN ('agrees', 'updated', 'not_saved', 'mismatch')
-    """
-    return int(execute(connection, select, id=audit.id).scalar_one())

@@ -6,6 +6,7 @@ from alembic import command, op
 from alembic.config import Config
 from sqlalchemy import Connection
 
+from tallyhook_shared.database.backfills import backfill
 from tallyhook_shared.database.driver import SCHEMA_VERSION, UNICODE_ENCODINGS
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.database.transactions import Database, apply_settings, schema_version, translated_errors
@@ -23,7 +24,7 @@ _GRANTS = f"""
 
 
 def migrate(database: Database) -> tuple[int, int]:
-    """Upgrade in one transaction, and return the versions before and after."""
+    """Change the schema in one transaction, then convert old rows. Returns the versions before and after."""
     with translated_errors(), database.engine.begin() as connection:
         apply_settings(connection, long=True)
         execute(connection, "SET LOCAL lock_timeout = 0")  # another migration may take long
@@ -35,7 +36,10 @@ def migrate(database: Database) -> tuple[int, int]:
             _create_schema(connection)
         if before < SCHEMA_VERSION:
             _upgrade(connection)
-        return before, schema_version(connection) or 0
+        after = schema_version(connection) or 0
+    if after == SCHEMA_VERSION:
+        backfill(database)
+    return before, after
 
 
 def _create_schema(connection: Connection) -> None:

@@ -431,7 +431,7 @@ CREATE TABLE tallyhook.audit_rows (
     finding  text NOT NULL,
     detail   text NOT NULL DEFAULT '',
     listed_in text,  -- the stage whose list last had the order
-    in_window boolean,  -- null until the two sides are noted, which the first release does not do
+    in_window boolean,  -- null until the two sides are noted
     ours     jsonb,  -- the direction, currency, status and amount, as they were when the two were compared
     theirs   jsonb,
     PRIMARY KEY (audit_id, order_no)
@@ -755,34 +755,16 @@ CREATE TABLE tallyhook.merchants (
     platform_host text
 );
 
---------------------------------------------------------------------------------------- serving beside the first release
+------------------------------------------------------------------------------------------------------------- migrations
 
--- The reasons with which the first release fails an order on its own.
-CREATE FUNCTION tallyhook.is_presumed(fail_reason text) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN fail_reason ~ '^(abandoned: |refused by the platform: |the platform refused every send|not sent within )';
+-- How far `migrate` has converted the rows of a table. It does that in batches, after the schema has changed.
+CREATE TABLE tallyhook.backfills (
+    name    text PRIMARY KEY,
+    last_id bigint NOT NULL
+);
 
--- Processes of the first release do not know these columns. Two triggers fill them in while any of those still run.
-CREATE FUNCTION tallyhook.mark_presumed() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    IF tallyhook.is_presumed(NEW.fail_reason) THEN
-        NEW.confirmation := 'unconfirmed';
-        NEW.unconfirmed_since := now();
-    END IF;
-    RETURN NEW;
-END $$;
-CREATE TRIGGER first_release_fails BEFORE UPDATE ON tallyhook.orders FOR EACH ROW
-    WHEN (NEW.status = 'FAILED' AND OLD.status <> 'FAILED' AND NEW.completed_at IS NULL)
-    EXECUTE FUNCTION tallyhook.mark_presumed();
-
-CREATE FUNCTION tallyhook.mark_settled() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    WITH marked AS (
-        UPDATE tallyhook.orders SET confirmation = 'unconfirmed', unconfirmed_since = now(), settled = true
-        WHERE order_no = NEW.order_no AND agent_code = NEW.agent_code AND unconfirmed_since IS DISTINCT FROM now()
-          AND status NOT IN ('PENDING', 'DEAD')
-        RETURNING id)
-    UPDATE tallyhook.cases SET cause = NULL WHERE subject = (SELECT id FROM marked) AND closed_at IS NOT NULL;
-    RETURN NULL;
-END $$;
-CREATE TRIGGER first_release_settles AFTER INSERT ON tallyhook.actions FOR EACH ROW WHEN (NEW.action = 'settle')
-    EXECUTE FUNCTION tallyhook.mark_settled();
+-- The actors of entries that were written without one, since an entry cannot be edited.
+CREATE TABLE tallyhook.entry_actors (
+    entry_id bigint PRIMARY KEY,
+    actor    text NOT NULL
+);

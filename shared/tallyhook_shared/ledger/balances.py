@@ -6,16 +6,16 @@ from operator import attrgetter
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.database.statements import as_json, execute, rows_of
 from tallyhook_shared.domain.amounts import EXACT, format_amount
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.ledger.posting import NewEntry
 
-_KEYS = "json_to_recordset(:keys) AS key (user_id tallyhook.name, agent_code text, environment text, currency text)"
+_KEYS = f"{rows_of('tallyhook.balances')} AS key"
 # Only a row can be locked, so a balance that has none gets one. The order is that in which `post` locks them.
 _LOCK = f"""
     INSERT INTO tallyhook.balances AS b (user_id, agent_code, environment, currency, available, held)
-    SELECT *, 0, 0 FROM {_KEYS} ORDER BY 1, 2, 3, 4
+    SELECT user_id, agent_code, environment, currency, 0, 0 FROM {_KEYS} ORDER BY 1, 2, 3, 4
     ON CONFLICT (user_id, agent_code, environment, currency) DO UPDATE SET held = b.held
     RETURNING user_id, agent_code, environment, currency, available, xmax = 0 AS is_new
 """
@@ -38,7 +38,7 @@ class LockedBalances:
         self._connection = connection
         self._available: dict[_Key, Decimal] = {}
         self._unused: set[_Key] = set()  # rows that were made only to be locked
-        for row in execute(connection, _LOCK, keys=_encoded(map(_key_of, possible))).all() if possible else ():
+        for row in execute(connection, _LOCK, rows=_encoded(map(_key_of, possible))).all() if possible else ():
             self._available[_key_of(row)] = row.available
             if row.is_new:
                 self._unused.add(_key_of(row))
@@ -57,7 +57,7 @@ class LockedBalances:
     def remove_unused(self) -> None:
         """Call before the commit, so that a refused request leaves no balance behind."""
         if self._unused:
-            execute(self._connection, _REMOVE, keys=_encoded(self._unused))
+            execute(self._connection, _REMOVE, rows=_encoded(self._unused))
 
 
 def _encoded(keys: Iterable[_Key]) -> str:

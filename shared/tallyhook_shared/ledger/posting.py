@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_json, execute
+from tallyhook_shared.database.statements import as_json, execute, rows_of
 from tallyhook_shared.domain.scope import Environment
 
 
@@ -27,12 +27,8 @@ class NewEntry(NamedTuple):
 
 # Each balance is locked and changed once, in sorted order, however many of the entries are its own. The entries get
 # their ids under that lock, so a user's statement is in the order in which the balance changed.
-_POST = """
-    WITH new AS MATERIALIZED (
-        SELECT * FROM ROWS FROM (json_to_recordset(:entries) AS (
-            agent_code text, environment text, user_id tallyhook.name, currency text, kind text, available numeric,
-            held numeric, order_id bigint, order_version bigint, reference text, reason text, actor text))
-        WITH ORDINALITY),
+_POST = f"""
+    WITH new AS MATERIALIZED (SELECT * FROM {rows_of("tallyhook.entries")} WITH ORDINALITY),
     moved AS (
         INSERT INTO tallyhook.balances AS b (user_id, agent_code, environment, currency, available, held)
         SELECT user_id, agent_code, environment, currency, sum(available), sum(held) FROM new
@@ -55,4 +51,4 @@ _POST = """
 def post(connection: Connection, entries: Sequence[NewEntry]) -> None:
     """Write the entries and change their balances. A caller that must refuse an overdraft checks for it first."""
     if entries:
-        execute(connection, _POST, entries=as_json([entry._asdict() for entry in entries]))
+        execute(connection, _POST, rows=as_json([entry._asdict() for entry in entries]))

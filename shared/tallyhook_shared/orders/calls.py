@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_array, as_json, execute
+from tallyhook_shared.database.statements import as_array, execute, insert_rows, update_rows
 from tallyhook_shared.domain.submission import NO_REFUSALS, PLAIN_REFUSALS, SEND_WINDOW, History
 from tallyhook_shared.platform.answers import DOCUMENTED_STATUSES, Answer
 from tallyhook_shared.queue.lanes import LEASE_SECONDS
@@ -29,33 +29,16 @@ class LastQueries(NamedTuple):
 
 def record_calls(connection: Connection, calls: Sequence[NewCall]) -> dict[int, int]:
     """Record calls, and return their ids by order id. Commit first, so that a crash leaves a send with no outcome."""
-    rows = execute(
-        connection,
-        """
-        INSERT INTO tallyhook.calls (order_id, is_send, endpoint)
-        SELECT * FROM json_to_recordset(:calls) AS new (order_id bigint, is_send boolean, endpoint text)
-        RETURNING order_id, id
-        """,
-        calls=as_json([call._asdict() for call in calls]),
-    )
+    rows = insert_rows(connection, "tallyhook.calls", [call._asdict() for call in calls], "RETURNING order_id, id")
     return {row.order_id: row.id for row in rows}
 
 
 def record_answers(connection: Connection, answers: Mapping[int, Answer]) -> None:
-    execute(
-        connection,
-        """
-        UPDATE tallyhook.calls AS c SET outcome = a.outcome, summary = a.summary, answer = a.text, code = a.code
-        FROM json_to_recordset(:answers) AS a (id bigint, outcome text, summary text, text text, code bigint)
-        WHERE c.id = a.id
-        """,
-        answers=as_json(
-            [
-                {"id": id, "outcome": a.outcome, "summary": a.summary, "text": a.text, "code": a.code}
-                for id, a in answers.items()
-            ]
-        ),
-    )
+    rows = [
+        {"id": id, "outcome": each.outcome, "summary": each.summary, "answer": each.text, "code": each.code}
+        for id, each in answers.items()
+    ]
+    update_rows(connection, "tallyhook.calls", rows, "id")
 
 
 def histories(connection: Connection, order_ids: Collection[int]) -> dict[int, History]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_json, execute, rows_as
+from tallyhook_shared.database.statements import as_json, execute, rows_as, rows_of
 from tallyhook_shared.domain.orders import Direction, Order, OrderName
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Busy, Refused
@@ -17,26 +17,15 @@ from tallyhook_shared.orders import store
 DRAFT_ID = 0
 _DRAFT_TIME = datetime.min.replace(tzinfo=UTC)
 
-_GIVEN = {
-    "agent_code": "text",
-    "environment": "text",
-    "order_no": "tallyhook.name",
-    "user_id": "text",
-    "direction": "text",
-    "currency": "text",
-    "amount": "numeric",
-    "transfer_all": "boolean",
-    "submit": "boolean",
-    "original_id": "bigint",
-    "reason": "text",
-    "saved_by": "text",
-    "metadata": "jsonb",
-}
+_GIVEN = (
+    *("agent_code", "environment", "order_no", "user_id", "direction", "currency", "amount", "transfer_all", "submit"),
+    *("original_id", "reason", "saved_by", "metadata"),
+)
 # The ids follow the requests' order. The rows go in sorted, so that two replicas cannot deadlock over their numbers.
 _INSERT = f"""
     INSERT INTO tallyhook.orders (id, version, {", ".join(_GIVEN)})
-    SELECT * FROM (SELECT nextval('tallyhook.ids'), (SELECT tallyhook.first_version()), *
-                   FROM json_to_recordset(:orders) AS new ({", ".join(map(" ".join, _GIVEN.items()))})) AS numbered
+    SELECT * FROM (SELECT nextval('tallyhook.ids'), (SELECT tallyhook.first_version()), {", ".join(_GIVEN)}
+                   FROM {rows_of("tallyhook.orders")}) AS numbered
     ORDER BY order_no, agent_code
     ON CONFLICT (order_no, agent_code) DO NOTHING RETURNING agent_code, order_no, id, version, created_at, metadata
 """
@@ -120,7 +109,7 @@ def insert(connection: Connection, drafts: Sequence[Order]) -> dict[OrderName, O
     if not drafts:
         return {}
     given = [{name: value for name in _GIVEN if (value := getattr(draft, name)) is not None} for draft in drafts]
-    rows = execute(connection, _INSERT, orders=as_json(given)).all()
+    rows = execute(connection, _INSERT, rows=as_json(given)).all()
     if len(rows) < len(drafts):
         raise Overtaken
     orders = {draft.name: draft for draft in drafts}

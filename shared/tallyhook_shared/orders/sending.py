@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.cases.store import close_causes, open_cases
-from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, execute, insert_rows, rows_as
 from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.domain.amounts import EXACT, ZERO, format_amount
 from tallyhook_shared.domain.cases import NewCase, cause
@@ -119,16 +119,7 @@ def _within_limits(
             usage[order.currency] = used = _Usage(used.orders + 1, EXACT.add(used.amount, order.amount or ZERO))
             if reached := _limit_reached(limits, order.currency, used):
                 break
-    execute(
-        connection,
-        """
-        INSERT INTO tallyhook.first_sends (agent_code, environment, order_id, currency, amount)
-        SELECT :agent_code, :environment, * FROM json_to_recordset(:firsts) AS new (
-            order_id bigint, currency text, amount numeric)
-        """,
-        scope,
-        firsts=as_json(firsts),
-    )
+    insert_rows(connection, "tallyhook.first_sends", [scope._asdict() | each for each in firsts])
     if reached:
         _set_pause(connection, scope, Actor("Tallyhook", reached))
         detail = f"Sending paused itself: {reached}. Orders wait, and fail if their 10 minutes end first."

@@ -8,39 +8,22 @@ from typing import Any
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.pages import Page, PageRequest, read_page
-from tallyhook_shared.database.statements import as_array, as_json, by_name, execute, first_as, rows_as
+from tallyhook_shared.database.statements import as_array, as_json, by_name, execute, first_as, rows_as, rows_of
 from tallyhook_shared.domain.orders import Direction, Order, OrderName, Status
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.orders.views import order_view
 
-# The first release did not record when an order became final. That was its last change, unless it was imported so.
-_COMPLETED_AT = """
-    CASE WHEN completed_at IS NOT NULL OR status IN ('PENDING', 'DEAD') OR status = imported_status THEN completed_at
-         ELSE updated_at END AS completed_at"""
-_CHANGEABLE = {
-    "status": "text",
-    "version": "bigint",
-    "amount": "numeric",
-    "fail_reason": "text",
-    "platform_order_id": "text",
-    "reversal_open": "boolean",
-    "closed_by_original": "boolean",
-    "abandoned_at": "timestamptz",
-    "reason": "text",
-    "completed_at": "timestamptz",
-    "confirmation": "text",
-    "unconfirmed_since": "timestamptz",
-    "settled": "boolean",
-    "resent_at": "timestamptz",
-}
+_CHANGEABLE = (
+    *("status", "version", "amount", "fail_reason", "platform_order_id", "reversal_open", "closed_by_original"),
+    *("abandoned_at", "reason", "completed_at", "confirmation", "unconfirmed_since", "settled", "resent_at"),
+)
 _UPDATE = f"""
     UPDATE tallyhook.orders AS o SET {", ".join(f"{name} = new.{name}" for name in _CHANGEABLE)}, updated_at = now()
-    FROM json_to_recordset(:orders) AS new (id bigint, {", ".join(map(" ".join, _CHANGEABLE.items()))})
-    WHERE o.id = new.id
+    FROM {rows_of("tallyhook.orders")} AS new WHERE o.id = new.id
 """
 
-COLUMNS = ", ".join(_COMPLETED_AT if name == "completed_at" else name for name in Order._fields)
+COLUMNS = ", ".join(Order._fields)
 SELECT = f"SELECT {COLUMNS} FROM tallyhook.orders"
 
 
@@ -139,7 +122,7 @@ def update(connection: Connection, orders: Collection[Order]) -> None:
     """Write the changeable fields. A null is left out, which makes a large batch quicker to parse."""
     names = ("id", *_CHANGEABLE)
     rows = [{name: value for name in names if (value := getattr(order, name)) is not None} for order in orders]
-    execute(connection, _UPDATE, orders=as_json(rows))
+    execute(connection, _UPDATE, rows=as_json(rows))
 
 
 def mark_imports_found(connection: Connection, ids: Collection[int]) -> None:

@@ -28,7 +28,7 @@ class OrderWatch:
     """A chore that walks the watched orders by id, so each round reads each of them once.
 
     It opens the case of an overdue order, whose own next call can be hours away in an outage. And it queues an order
-    that has no task: the first release dropped or never made one, or the order's merchant was retired and is back.
+    that has no task: a migration found its result unconfirmed, or its merchant was retired and is back.
     """
 
     def __init__(self) -> None:

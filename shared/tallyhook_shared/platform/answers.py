@@ -49,6 +49,7 @@ class Answer(NamedTuple):
     code: int | None = None
     report: Report | None = None
     payload: Payload | None = None
+    is_documented: bool = False  # its report has a status that the platform documents
     is_in_other_environment: bool = False  # a Funding query's way of saying that the number is taken there
 
 
@@ -74,7 +75,8 @@ def read_answer(endpoint: str, http_status: int, body: bytes, refusal_codes: Col
         report = read_order(payload, endpoint)
     except ValueError as error:
         return Answer("unknown", f"unreadable answer with HTTP {http_status}: {error}", text)
-    return Answer("answered", payload[_STATUSES[endpoint][0]], text, code, report)
+    status = payload[_STATUSES[endpoint][0]]
+    return Answer("answered", status, text, code, report, is_documented=status in DOCUMENTED_STATUSES)
 
 
 def read_order(payload: Payload, endpoint: str = "query-order") -> Report:
@@ -94,7 +96,7 @@ def read_lookup(order: Order, answer: Answer) -> Lookup:
         return "not found"
     if order.is_funding and answer.is_in_other_environment:
         return Report("PENDING", environment="simulated" if order.environment == "production" else "production")
-    if answer.report and (answer.summary in DOCUMENTED_STATUSES or answer.report.user_id):
+    if answer.report and (answer.is_documented or answer.report.user_id):
         return answer.report
     return None
 

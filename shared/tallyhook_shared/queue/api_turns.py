@@ -20,8 +20,8 @@ class Turn(NamedTuple):
     wait: float  # the seconds until the turn, or until it is worth asking again
 
 
-def take_turn(connection: Connection, scope: Scope, per_second: float) -> Turn:
-    """Book a turn if the API may have the next one. Commit before waiting.
+def take_turn(connection: Connection, scope: Scope, per_second: float, longest_wait: float) -> Turn:
+    """Book a turn if the API may have the next one, and that comes soon enough. Commit before waiting.
 
     It takes every other turn while workers have calls due in its environment. From `simulated`, it takes only turns
     that production leaves free.
@@ -33,10 +33,12 @@ def take_turn(connection: Connection, scope: Scope, per_second: float) -> Turn:
         channel.correct_for_clock_step(limits)
     if own.rate_limit.wait:
         return Turn(False, own.rate_limit.wait)
-    if scope.environment == "simulated" and shared.rate_limit.wait and _production_is_busy(connection, scope, spacing):
-        return Turn(False, shared.rate_limit.wait)
+    wait = shared.rate_limit.wait
+    gives_way = scope.environment == "simulated" and wait and _production_is_busy(connection, scope, spacing)
+    if gives_way or wait > longest_wait:
+        return Turn(False, wait)
     own.rate_limit.book(per_second, 2 if has_due_in(connection, "platform", shared.name, scope) else 1)
-    (wait,) = shared.rate_limit.book(per_second, 1)
+    shared.book(per_second, 1)
     for channel in (shared, own):
         channels.save(connection, channel)
     return Turn(True, wait)

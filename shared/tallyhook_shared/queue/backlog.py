@@ -13,7 +13,7 @@ from tallyhook_shared.queue.picking import CLAIMABLE
 
 class DueWork(NamedTuple):
     lane: Lane
-    channel: str  # as `tasks.stored_channel` gives it
+    channel: str  # the target's, and after a space the kind of task if that has a queue of its own
     items: int
     oldest_seconds: float
 

@@ -71,11 +71,16 @@ class Channel:
         before = self.held_until
         self.hold_for(self.breaker.probe_interval)
         if limits.per_second:
-            delays = self.rate_limit.book(limits.per_second, calls)
-            self.hold_for(self.rate_limit.wait - _lead(limits.per_second))
+            delays = self.book(limits.per_second, calls)
         else:
             delays, self.rate_limit.next_turn_at = [0.0] * calls, self.now  # by which a step of the clock shows
         return Reservation(delays, before, self.held_until)
+
+    def book(self, per_second: float, turns: int) -> list[float]:
+        """Take turns under the rate limit, and keep passes away until shortly before the next."""
+        delays = self.rate_limit.book(per_second, turns)
+        self.hold_for(self.rate_limit.wait - _lead(per_second))
+        return delays
 
     def give_back(self, limits: CallLimits, reservation: Reservation, unused: int) -> None:
         """Return the last turns of a reservation, for which no call is made after all."""
@@ -103,20 +108,6 @@ class Channel:
             self.rate_limit.next_turn_at = self.held_until = self.now
         elif (self.held_until - self.now).total_seconds() > longest_hold:
             self.held_until = self.now
-
-    # For callers that have not moved to `breaker` yet.
-
-    @property
-    def is_down(self) -> bool:
-        return self.breaker.is_down
-
-    @property
-    def failing_since(self) -> datetime | None:
-        return self.breaker.failing_since
-
-    @property
-    def last_error(self) -> str | None:
-        return self.breaker.last_error
 
 
 def _lead(per_second: float) -> float:

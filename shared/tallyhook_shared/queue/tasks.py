@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, execute
+from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, execute, rows_of
 from tallyhook_shared.database.transactions import wake_after_commit
 from tallyhook_shared.domain.scope import Environment, Scope
 from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, Lane
 
 Kind = str  # the name of an entry in the workers' registry
-
-_FIRST_RELEASE_KINDS = ("notification", "refusal", "order", "audit", "message")
 
 
 class NewTask(NamedTuple):
@@ -55,34 +53,16 @@ class Reschedule(NamedTuple):
     losses: int = 0
 
 
-def stored_channel(channel: str, kind: Kind) -> str:
-    """The channel as a task's row names it. A newer kind adds its name, after a space.
-
-    A worker claims whatever is due on a channel that it knows, and leaves other channels alone. So a worker of an
-    earlier release never claims a kind that it cannot handle.
-    """
-    return channel if kind in _FIRST_RELEASE_KINDS else f"{channel} {kind}"
-
-
 def add(connection: Connection, tasks: Sequence[NewTask]) -> None:
     """Queue each task, or bring it forward if it is already there. Either way its row is locked until the commit."""
-    if not tasks:
-        return
-    execute(
-        connection,
+    if tasks:
+        columns = ", ".join(NewTask._fields)
+        insert = f"""
+            INSERT INTO tallyhook.tasks AS t ({columns}, due_at)
+            SELECT {columns}, now() + delay * interval '1 second' FROM {rows_of("tallyhook.tasks")} ORDER BY subject
+            ON CONFLICT (subject) DO UPDATE SET due_at = least(t.due_at, excluded.due_at), woken = true
         """
-        INSERT INTO tallyhook.tasks AS t
-            (subject, kind, agent_code, environment, lane, channel, priority, delay, due_at)
-        SELECT subject, kind, agent_code, environment, lane, channel, priority, delay,
-               now() + delay * interval '1 second'
-        FROM json_to_recordset(:tasks) AS new (
-            subject bigint, kind text, agent_code text, environment text, lane text, channel text,
-            priority smallint, delay float8)
-        ORDER BY subject
-        ON CONFLICT (subject) DO UPDATE SET due_at = least(t.due_at, excluded.due_at), woken = true
-        """,
-        tasks=as_json([task._asdict() | {"channel": stored_channel(task.channel, task.kind)} for task in tasks]),
-    )
+        execute(connection, insert, rows=as_json([task._asdict() for task in tasks]))
     for lane in {task.lane for task in tasks if not task.delay}:
         wake_after_commit(connection, lane)
 
@@ -90,8 +70,7 @@ def add(connection: Connection, tasks: Sequence[NewTask]) -> None:
 def add_with_subjects(connection: Connection, writing: str, lanes: Collection[Lane], **parameters: object) -> None:
     """Write new rows and queue their tasks in one statement, which spares a hot path a round trip for each batch.
 
-    `writing` is a WITH list that stores the rows. Its query `new` has the fields of `NewTask`, with the channel
-    as `stored_channel` gives it.
+    `writing` is a WITH list that stores the rows. Its query `new` has the fields of `NewTask`.
     """
     execute(
         connection,

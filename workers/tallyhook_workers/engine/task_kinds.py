@@ -77,3 +77,11 @@ class TaskKind:
     give_up: Callable[[Connection, Collection[int], str], None] | None = None  # takes the ids, and the reason
     reopen: Callable[[Connection, Collection[int]], None] | None = None  # undoes `give_up`, if the handler does not
     size: str = "0"  # SQL for the bytes that working on `subject` reads
+    has_own_queue: bool = True
+
+    def channel(self, target: str) -> str:
+        """The channel that its tasks name. A worker claims only from those that it knows.
+
+        So during an upgrade, a kind with a queue of its own is never claimed by a worker that cannot handle it.
+        """
+        return f"{target} {self.name}" if self.has_own_queue else target

@@ -27,7 +27,6 @@ from tallyhook_workers.engine.work import ItemError, Result, Results
 # Failed calls in a row. A person is waiting for the one kind; the other can sit out an outage of hours.
 _PATIENCE_ON_DEMAND = 5
 _PATIENCE_DAILY = 100
-_UNUSABLE = "could not be read"
 
 
 class AuditStep(NamedTuple):
@@ -144,7 +143,9 @@ def _after_failure(connection: Connection, settings: Settings, step: AuditStep, 
     elif answer.outcome not in ("unknown", "answered") or (step.asked and audit.failures > _patience(audit) + 2):
         return audit.at("failed")
     if not step.asked:
-        return audit.with_problem("incomplete_list", f"{_UNUSABLE}: {answer.summary}.").after_list()
+        return audit.with_problem(
+            "incomplete_list", f"could not be read: {answer.summary}.", is_unread=True
+        ).after_list()
     comparison = Comparison(connection, settings, audit, [step.asked.order_no])
     comparison.unreadable(step.asked.order_no, f"its query got {answer.summary}")
     comparison.write()
@@ -162,7 +163,7 @@ def is_waiting(audit: Audit) -> bool:
 
 def _finished(audit: Audit) -> Audit:
     """End the audit. Without the window's list it has not covered its window, which is left to the next one."""
-    unread = (each["detail"] for each in audit.problems if each["stage"] == "window" and _UNUSABLE in each["detail"])
+    unread = (each["detail"] for each in audit.problems if each["stage"] == "window" and each.get("is_unread"))
     error = next(unread, None)
     return audit.at("failed" if error else "done")._replace(failures=0, error=error and error.rstrip("."))
 

@@ -37,7 +37,9 @@ def queue_checks(connection: Connection, settings: Settings) -> None:
     merchants = settings.merchants.values()
     watched = [each.agent_code for each in merchants if each.min_margin is not None and each.production is not None]
     checks = [
-        NewTask(margin.id, KIND.name, *margin.scope, KIND.lane, platform_channel(margin.agent_code), ROUTINE)
+        NewTask(
+            margin.id, KIND.name, *margin.scope, KIND.lane, KIND.channel(platform_channel(margin.agent_code)), ROUTINE
+        )
         for margin in watch_margins(connection, watched)
     ]
     add(connection, checks)

@@ -29,6 +29,8 @@ _LONGEST_WAIT = 300
 _LONGEST_WAIT_WHEN_OVERDUE = 500
 _PERMIT_SECONDS = 3  # a send starts this soon after the check for a pause, or not at all
 
+Histories = Callable[[], dict[int, History]]
+
 
 class OrderCall(NamedTuple):
     """One step for an order, as it was planned."""
@@ -78,14 +80,7 @@ def record(
     for task, call, answer in replies:
         order = books[call.order.name]
         if order.is_final:
-            ruling = rulings[order.id]
-            reschedule = _next_query(task, order, call, answer, ruling, books.now)
-            if (
-                ruling
-                and ruling.then == "confirmed"
-                and (wait := next_recheck(order, histories()[order.id], call.started_at))
-            ):
-                reschedule = Reschedule(wait.total_seconds(), 0, CONFIRMING)
+            reschedule = _next_query(task, order, call, answer, rulings[order.id], histories, books.now)
         elif call.request and answer:
             history = histories()[order.id]
             reschedule = _next_call(task, order, call, answer, history, books.now)
@@ -100,9 +95,7 @@ def record(
     return results
 
 
-def _apply(
-    books: Books, call: OrderCall, answer: Answer | None, histories: Callable[[], dict[int, History]]
-) -> Ruling | None:
+def _apply(books: Books, call: OrderCall, answer: Answer | None, histories: Histories) -> Ruling | None:
     if not (call.request and answer):
         return None
     name, source, ruling = call.order.name, f"The answer to {call.request.endpoint}", None
@@ -144,7 +137,13 @@ def _while_paused(order: Order, history: History, now: datetime) -> Reschedule:
 
 
 def _next_query(
-    task: Task, order: Order, call: OrderCall, answer: Answer | None, ruling: Ruling | None, now: datetime
+    task: Task,
+    order: Order,
+    call: OrderCall,
+    answer: Answer | None,
+    ruling: Ruling | None,
+    histories: Histories,
+    now: datetime,
 ) -> Reschedule | None:
     """When a final order is asked for again; None once nothing is left to ask."""
     said: Lookup = answer and read_lookup(order, answer)
@@ -156,6 +155,7 @@ def _next_query(
         return Reschedule(task.next_wait(), priority=CONFIRMING) if order.confirmation or is_unanswered else None
     if ruling.then == "ask with backoff":
         return Reschedule(task.next_wait(_LONGEST_WAIT_WHEN_OVERDUE), priority=CONFIRMING)
-    if ruling.then == "ask daily":
-        return Reschedule(next_daily_query(order, call.started_at).total_seconds(), 0, CONFIRMING)
-    return None
+    wait = next_daily_query(order, call.started_at) if ruling.then == "ask daily" else None
+    if ruling.then == "confirmed":
+        wait = next_recheck(order, histories()[order.id], call.started_at)
+    return Reschedule(wait.total_seconds(), 0, CONFIRMING) if wait else None

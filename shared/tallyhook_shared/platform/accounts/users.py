@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_json, execute, rows_as
+from tallyhook_shared.database.statements import as_json, execute, insert_rows, rows_as
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.platform.fields import parse_object, required_name
@@ -142,13 +142,5 @@ def _ids_in(rows: Sequence[_Stored]) -> dict[tuple[str, str], str]:
 
 
 def _remember(connection: Connection, ids: dict[tuple[str, str], str]) -> None:
-    if ids:
-        execute(
-            connection,
-            """
-            INSERT INTO tallyhook.platform_users (user_id, agent_code, platform_user_id)
-            SELECT * FROM json_to_recordset(:ids) AS new (user_id text, agent_code text, id text)
-            ORDER BY user_id, agent_code ON CONFLICT DO NOTHING
-            """,
-            ids=as_json([{"agent_code": code, "user_id": user, "id": id} for (code, user), id in ids.items()]),
-        )
+    rows = [{"agent_code": code, "user_id": user, "platform_user_id": id} for (code, user), id in ids.items()]
+    insert_rows(connection, "tallyhook.platform_users", rows, "ORDER BY user_id, agent_code ON CONFLICT DO NOTHING")

@@ -1,4 +1,4 @@
-"""Recovery, the settings that the data depends on, and later queries for failures that rest on "not found"."""
+"""Recovery, the settings that the data depends on, stored actors, and the end of what served the first release."""
 
 from tallyhook_shared.database.migrate import run_script_beside
 from tallyhook_shared.database.table_locks import lock_together
@@ -14,6 +14,7 @@ def upgrade() -> None:
         "messages",
         "calls",
         "audits",
+        "audit_rows",
         "platform_users",
         "actions",
         "plans",

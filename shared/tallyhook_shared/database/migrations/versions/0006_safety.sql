@@ -127,3 +127,46 @@ FROM (SELECT *, 0.5 * row_number() OVER () AS delay FROM presumed) AS spread
 ON CONFLICT DO NOTHING;
 
 CREATE INDEX ON tallyhook.orders (unconfirmed_since) WHERE unconfirmed_since IS NOT NULL;
+
+------------------------------------------------------------------------------------------ what served the first release
+
+DROP TRIGGER first_release_fails ON tallyhook.orders;
+DROP TRIGGER IF EXISTS first_release_settles ON tallyhook.actions;
+DROP FUNCTION tallyhook.mark_presumed, tallyhook.mark_settled, tallyhook.is_presumed;
+
+-- Settling a reversal marked its original as settled too, even if the original's status stayed as it was.
+UPDATE tallyhook.orders AS o
+SET settled = false, confirmation = nullif(confirmation, 'unconfirmed'),
+    unconfirmed_since = CASE WHEN confirmation = 'disputed' THEN unconfirmed_since END
+WHERE settled AND original_id IS NULL AND (
+    SELECT bool_and(strpos(a.detail, o.order_no || ' went from SUCCESS to SUCCESS:') > 0 AND EXISTS (
+        SELECT FROM tallyhook.orders AS reversal JOIN tallyhook.actions AS b USING (order_no, agent_code)
+        WHERE reversal.original_id = o.id AND b.action = 'settle' AND b.created_at = a.created_at))
+    FROM tallyhook.actions AS a WHERE (a.order_no, a.agent_code, a.action) = (o.order_no, o.agent_code, 'settle'));
+
+-- An audit that the first release began has rows without sums, so it starts again.
+WITH restarted AS (
+    UPDATE tallyhook.audits
+    SET stage = 'window', page = 1, done = 0, total = NULL, sifted_at = NULL, sifted_id = 0, problems = '[]'
+    WHERE stage NOT IN ('done', 'failed') AND EXISTS (
+        SELECT FROM tallyhook.audit_rows
+        WHERE audit_id = id AND in_window IS NULL AND finding IN ('agrees', 'updated', 'not_saved', 'mismatch'))
+    RETURNING id)
+DELETE FROM tallyhook.audit_rows WHERE audit_id IN (SELECT id FROM restarted);
+
+UPDATE tallyhook.audits SET problems = (
+    SELECT jsonb_agg(problem || jsonb_build_object('is_unread', strpos(problem ->> 'detail', 'could not be read') > 0))
+    FROM jsonb_array_elements(problems) AS problem)
+WHERE problems <> '[]';
+
+-- How far `migrate` has converted the rows of a table. It does that in batches, after the schema has changed.
+CREATE TABLE tallyhook.backfills (
+    name    text PRIMARY KEY,
+    last_id bigint NOT NULL
+);
+
+-- The actors of entries that were written without one, since an entry cannot be edited.
+CREATE TABLE tallyhook.entry_actors (
+    entry_id bigint PRIMARY KEY,
+    actor    text NOT NULL
+);

@@ -13,7 +13,7 @@ from tallyhook.local.processes import HOST, Child, free_port, is_listening
 
 
 @contextmanager
-def pooled(url, postgres, log, pool_size=2):
+def pooled(url, postgres, log, pool_size=2, user="tallyhook"):
     """Gives the URL by way of a pooler that hands each transaction to the session that did not have the last one."""
     program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
     if not program:
@@ -23,8 +23,9 @@ def pooled(url, postgres, log, pool_size=2):
     with tempfile.TemporaryDirectory(prefix="tallyhook-pgbouncer-") as folder:
         config = Path(folder, "pgbouncer.ini")
         config.write_text(
-            f"[databases]\n* = host={HOST} port={postgres.port} user=tallyhook\n"
-            f"[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            f"[databases]\n* = host={HOST} port={postgres.port} user={user}\n"
+            f"[pgbouncer]\nserver_login_retry = 0.1\nlisten_addr = {HOST}\n"
+            f"listen_port = {port}\nunix_socket_dir =\nauth_type = any\n"
             f"pool_mode = transaction\ndefault_pool_size = {pool_size}\nserver_round_robin = 1\n"
         )
         Path(folder).chmod(0o755)

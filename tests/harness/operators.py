@@ -1,0 +1,1 @@
+from tests.money.operators import *  # noqa: F403
