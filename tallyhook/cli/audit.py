@@ -51,7 +51,8 @@ def audit(
     configure_logs("error")
     with open_database(settings) as database, progress() as bar:
         with guard(database, settings).transaction() as connection:
-            gate.check(connection, settings)  # so that an audit of a restored database begins in its recovery
+            if not dry_run:
+                gate.check(connection, settings)  # so that an audit of a restored database begins in its recovery
             until = until or transaction_time(connection)
             since = since or until - timedelta(days=days or 2)
             if since >= until:

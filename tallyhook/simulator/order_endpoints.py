@@ -65,7 +65,7 @@ class OrderEndpoints:
         if order is None or order.kind != "funding":
             raise Refusal(codes.NO_SUCH_ORDER, "order not found")
         if form.has("environment") and order.environment != form.environment():
-            raise Refusal(codes.INVALID, "the order belongs to the other environment")
+            raise Refusal(codes.INVALID, "order environment mismatch")
         return order
 
     def _find_contract(self, form: Form) -> Order:

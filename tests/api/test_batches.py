@@ -146,7 +146,7 @@ def test_any_batch_ends_as_its_requests_would_in_turn(new_site, seed, wallet):
         with site.database.transaction() as connection:
             outcomes = save_all(connection, site.settings, batch)
         for save, outcome in zip(batch, outcomes, strict=True):
-            expected = paper.take(*save)
+            expected = paper.take(save.scope, save.request)
             assert shown(outcome) == expected, save
             seen[type(save.request), expected if isinstance(expected, str) else expected[0]] += 1
         succeeded += succeed_some(site, paper, dice)

@@ -62,6 +62,7 @@ def test_search_finds_references_refused_keys_and_the_platforms_user_id(site, ta
 
 def test_filters_drop_pasted_spaces_unless_a_name_has_them(site, tab):
     site.save("WD-1")
+    site.know("user-1 ")
     site.save("WD-2", user_id="user-1 ")
     site.deliver(bodies.funds("WD-1"))
 

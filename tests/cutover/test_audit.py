@@ -128,10 +128,14 @@ def test_an_answer_that_cannot_be_read_is_never_taken_for_agreement_or_absence(s
     assert site.sql("SELECT FROM tallyhook.tasks WHERE kind = 'audit'") == []
 
 
-def test_a_difference_that_an_operator_dismissed_no_longer_fails_the_audit(site, commands):
+def test_a_dismissed_difference_fails_the_audit_only_within_its_window(site, commands):
     place(site, "UNSAVED")
     assert commands.audit(site)["exit_code"] == 1
     site.sql("UPDATE tallyhook.cases SET closed_at = now(), resolution = 'dismissed'")
+    site.platform.reverse_unasked("UNSAVED")  # which puts it in the list that has no window
+    report = commands.audit(site)
+    assert (report["found"], report["exit_code"], site.cases()) == ({"UNSAVED": "not_saved"}, 1, [])
+    site.platform.pass_time(3 * DAY)
     report = commands.audit(site)
     assert (report["found"], report["exit_code"], site.cases()) == ({"UNSAVED": "dismissed"}, 0, [])
 
@@ -198,6 +202,8 @@ def test_funding_orders_and_results_of_any_age_that_were_never_confirmed_are_ask
     assert (report["exit_code"], site.case_kinds()) == (1, ["contradiction"] * 2)
     for case in site.cases():
         operators.dismiss(site, case["id"])
+    assert commands.audit(site)["differences"] == 2  # they were failed here in its window
+    site.pass_time(3 * DAY)
     assert commands.audit(site)["exit_code"] == 0
 
 

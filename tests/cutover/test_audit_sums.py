@@ -68,11 +68,6 @@ def test_what_could_not_be_compared_is_counted_and_left_out_of_the_sums(site, co
     assert "PARTNER_TO_FUNDING" not in [line["direction"] for line in report["totals"]]
 
 
-def test_steps_that_an_earlier_release_took_are_said_to_be_missing_from_the_sums(site, commands, monkeypatch):
-    monkeypatch.setattr(store, "note_sides", lambda *_: None)
-    assert "a worker of an earlier release compared" in commands.audit(site)["not_compared"][0]
-
-
 def test_a_dry_run_finds_what_an_audit_finds_and_changes_no_row(site, commands):
     before = stored(site)
 

@@ -45,7 +45,7 @@ def test_a_viewer_reads_the_report_and_the_last_audit_and_gets_the_files_of_the_
     assert "IN USDT SUCCESS 1 57 1 57 OUT USDT SUCCESS 1 57 0 0 Not compared Funding orders" in page
     operators.dismiss(site, site.cases()[0]["id"])
     commands.audit(site)
-    assert "The only differences were dismissed by an operator: 1." in words(viewer.page("month-end"))
+    assert "Differences when it ended: 1." in words(viewer.page("month-end"))
     assert "Closing" not in words(viewer.get("/console/shop/simulated/month-end"))
 
     options = [word for name, value in EVER.items() for word in (f"--{name}", value)]

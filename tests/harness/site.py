@@ -143,6 +143,10 @@ class Site(ExitStack):
         order = {"order_no": order_no, "user_id": "user-1", "direction": direction, "submit": False, **how_much}
         return self.post("/orders", order | fields, env=env)
 
+    def know(self, user):
+        """Stores a user under an id that the API refuses for new users, as an earlier release could."""
+        self.sql("INSERT INTO tallyhook.contacts VALUES (%s, 'SHOP01', 'production', '{}')", user)
+
     def reverse(self, order_no, original, submit=False):
         request = {"order_no": order_no, "original_order_no": original, "reason": "a mistake", "submit": submit}
         return self.post("/reversals", request)

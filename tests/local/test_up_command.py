@@ -65,7 +65,7 @@ def test_the_command_gets_a_ready_stack_the_terminal_and_the_last_word(folder):
     assert seen == {
         "api": f"http://127.0.0.1:{folder.ports['api']}/v1/production",
         "config": str(folder.config),
-        "scopes": [["adjustments", "logins", "orders", "read", "users"]],
+        "scopes": [["adjustments", "logins", "orders", "read", "replay", "users"]],
         "order": "SUCCESS",
         "simulator": 200,
         "arguments": ["--folder", "two words"],

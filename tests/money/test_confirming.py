@@ -134,7 +134,7 @@ def test_a_failure_on_not_found_is_confirmed_only_by_a_query_an_hour_later(site)
     site.platform.finish("dead")
     after(site, 500)
     assert (disputes(site), site.balance()) == ({"late": "SUCCESS", "dead": "SUCCESS"}, ("0", "0"))
-    assert (calls(site, "gone"), site.sql("SELECT FROM tallyhook.tasks")) == (["query-order"] * 2, [])
+    assert (calls(site, "gone"), len(site.sql("SELECT FROM tallyhook.tasks"))) == (["query-order"] * 2, 1)
 
 
 def test_a_callback_for_a_funding_order_that_left_the_queue_leads_to_a_query_and_one_case(site):

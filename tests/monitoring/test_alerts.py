@@ -67,6 +67,8 @@ SITUATIONS = [
     ({'tallyhook_sending_paused{environment="production",paused_by="support"}': "1x35"}, "TallyhookSendingPaused"),
     ({'tallyhook_cases_oldest_open_seconds{environment="production",kind="sending_paused"}': "0+60x35"}, None),
     ({'tallyhook_sending_paused{environment="simulated",paused_by="support"}': "1x35"}, None),
+    ({'tallyhook_recovering{mode="recovery"}': "1x35"}, "TallyhookRecovering"),
+    ({'tallyhook_recovering{mode="rehearsal"}': "1x35"}, None),
     ({"tallyhook_messages_failed": "2x35"}, "TallyhookMessagesGivenUp"),
     ({'tallyhook_cases_open{environment="production",kind="contradiction"}': "1x35"}, "TallyhookMoneyCaseOpen"),
     ({'tallyhook_cases_open{environment="simulated",kind="contradiction"}': "1x35"}, None),

@@ -74,6 +74,7 @@ def test_users_and_currencies_are_kept_apart_and_never_rounded(site, tallyhook):
 
 def test_in_csv_a_user_id_cannot_become_a_formula_and_a_negative_amount_stays_a_number(site, tallyhook):
     users = ["=1+1", "+1", "-1", "@SUM(A1)", " =1+1", '",=1', "\uff1d1"]
+    site.know(" =1+1")
     for user in (*users, "a;=1"):
         site.fund("1", user=user)
 

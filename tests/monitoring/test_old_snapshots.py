@@ -19,7 +19,7 @@ def server(tmp_path_factory):
         with closing(Database(server.url())) as database:
             migrate(database)
         with psycopg.connect(server.url(), autocommit=True) as admin:
-            admin.execute("CREATE ROLE plain IN ROLE pg_read_all_data")
+            admin.execute("CREATE ROLE plain IN ROLE pg_read_all_data, pg_write_all_data")
         yield server
 
 

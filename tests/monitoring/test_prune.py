@@ -172,7 +172,10 @@ def test_a_failed_order_keeps_its_calls_until_it_has_been_checked_again(site, pr
     assert prune(site)["calls"] == 0
     site.pass_time(3700)
     site.work()
-    assert prune(site)["calls"] == 2
+    assert prune(site)["calls"] == 0
+    site.pass_time(30 * 86_400)
+    site.work()
+    assert prune(site)["calls"] == 3
 
 
 def test_a_sweep_gets_past_what_it_keeps_and_stops_where_the_rows_are_young(site, monkeypatch):
