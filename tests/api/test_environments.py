@@ -46,18 +46,11 @@ def test_what_production_reports_about_a_number_that_simulated_has_taken_stays_i
     assert (site.cases(env="simulated"), set(site.case_kinds())) == ([], {"mismatch"})
 
 
-def test_binding_from_simulated_does_not_rename_the_real_user(site, monkeypatch):
-    sent = []
-    monkeypatch.setattr(
-        "tallyhook_shared.platform.client.orjson.dumps",
-        lambda value, **_: sent.append(value) or json.dumps(value).encode(),
-    )
+def test_binding_from_simulated_does_not_rename_the_real_user(site):
     for env in ("simulated", "production"):
         site.api("PUT", "/users/user-1", {"username": env, "ext": env}, env=env).raise_for_status()
-    assert [(each.get("username"), each.get("ext")) for each in sent if "sign" in each] == [
-        (None, None),
-        ("production",) * 2,
-    ]
+    sent = [call.fields for call in site.platform.calls(endpoint="bind")]
+    assert [(each.get("username"), each.get("ext")) for each in sent] == [(None, None), ("production", "production")]
 
 
 def test_no_simulated_token_can_log_a_user_in(new_site):

@@ -58,7 +58,12 @@ def test_a_new_user_goes_from_binding_to_a_withdrawal_with_only_a_token(site):
 
 
 def test_binding_is_safe_to_repeat_and_serves_both_environments(site):
-    assert site.get("/users/a%2Fb") == {"user_id": "a/b", "platform_user_id": None, "is_simulated_user": None, "contact": {}}
+    assert site.get("/users/a%2Fb") == {
+        "user_id": "a/b",
+        "platform_user_id": None,
+        "is_simulated_user": None,
+        "contact": {},
+    }
     site.api("PUT", "/users/a%2Fb/contact", {"email": "a@example.com"})
     first = site.api("PUT", "/users/a%2Fb", {"username": "", "ext": '{\n"vip": "&=1"}'}).json()
     assert first == {

@@ -69,6 +69,7 @@ def test_what_could_not_be_compared_is_counted_and_left_out_of_the_sums(site, co
 
 
 def test_a_dry_run_finds_what_an_audit_finds_and_changes_no_row(site, commands):
+    site.cases()  # the API's first request stores the database's identity
     before = stored(site)
 
     dry = commands.audit(site, "--dry-run")

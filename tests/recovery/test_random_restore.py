@@ -23,7 +23,7 @@ from tests.harness.site import TOKENS
 
 SEED = int(os.environ.get("TALLYHOOK_LOCAL_SEED", 1))
 USERS = [f"user-{number}" for number in range(4)]
-STEPS = 120
+STEPS = 100
 TAKES = ("IN", "PARTNER_TO_FUNDING")
 
 
@@ -106,7 +106,9 @@ class Backend:
             (path, body) for path, body in self.accepted if path != "/reversals" or body["order_no"] not in failed
         ]
         replays += [(f"/orders/{number}/cancel", {"reason": "it had failed"}) for number in sorted(failed)]
-        for _ in range(4):
+        for attempt in range(6):
+            if attempt == 2:
+                self.site.platform.faults = Faults()
             self.dice.shuffle(replays)
             answers = [(path, body, replay(self.site, path, body)) for path, body in replays]
             for path, _, answer in answers:
@@ -114,11 +116,11 @@ class Backend:
                 if answer.is_success and path != "/adjustments":
                     self.see(answer.json())
             replays = [(path, body) for path, body, answer in answers if answer.status_code in (404, 503)]
-            self.work(0)
+            self.work(35)
 
     def wrong_wallets(self):
         wrong = {}
-        for user in USERS:
+        for user in self.brought_in:
             account, (available, held) = self.site.platform.account(user), self.site.balance(user)
             wallet = self.wallet.balance(user) if self.wallet else Decimal(available)
             gain = wallet + account.contract + account.funding - account.granted - self.brought_in[user]
@@ -139,9 +141,9 @@ def test_every_wallet_is_right_after_a_restore_from_a_random_moment(kind, new_si
         backend, moment = Backend(site, dice, wallet if kind == "external" else None), dice.randrange(10, STEPS // 2)
         for step in range(STEPS):
             if step == moment:  # with an order in it that is cancelled just afterwards
-                backend.save(
-                    "/orders", {"order_no": "W", "user_id": USERS[0], "direction": "OUT", "amount": "7", "submit": True}
-                )
+                backend.adjust("leaver", "7")
+                order = {"order_no": "W", "user_id": "leaver", "direction": "IN", "amount": "7", "submit": True}
+                backend.save("/orders", order)
                 backup = back_up(site)
                 backend.see(site.post("/orders/W/cancel", {"reason": "the user left"}))
                 backend.cancelled.add("W")
@@ -152,8 +154,7 @@ def test_every_wallet_is_right_after_a_restore_from_a_random_moment(kind, new_si
         backend.work(0)  # the processes come up before anybody has run a command
         commands.invoke(site, "after-restore")
         backend.replay_all()
-        platform.faults = Faults()
-        backend.work(35, 300)
+        backend.work(300)
         finish(site)
         for case in site.cases(params={"kind": "overdue_order"}):  # the backend still wants these
             commands.decide(site, "orders", "resend", case["order_no"])

@@ -302,7 +302,11 @@ def test_finishing_can_be_interrupted_and_announces_each_order_once_under_an_id_
 def test_a_second_restore_from_the_same_backup_passes_the_versions_of_the_first(site, back_up):
     site.save("WD-1")
     backup = back_up(site)
-    assert finish(backup.restore())["version"] < finish(backup.restore())["version"]
+    versions = []
+    for restored in (backup.restore(), backup.restore()):
+        commands.invoke(restored, "after-restore")
+        versions.append(finish(restored)["version"])
+    assert versions[0] < versions[1]
 
 
 def test_since_spares_old_orders_their_message_but_not_their_new_version(site):

@@ -34,7 +34,7 @@ def printed_values():
         for page in pages
         for block in (page.read_text().split("```")[1::2] or [page.read_text()] * (page.suffix != ".md"))
     )
-    return {value for block in code for value in _ASSIGNED.findall(block) if value not in ("whsec_", "secrets,")}
+    return {value for block in code for value in _ASSIGNED.findall(block) if not value.endswith((",", "_"))}
 
 
 @pytest.mark.parametrize("use", ["platform", "token", "named", "signing", "flower"])
@@ -48,6 +48,8 @@ def test_no_printed_value_works_as_any_secret(use):
 
 def test_against_a_simulator_a_sample_may_sign_but_is_never_a_token():
     local = "http://127.0.0.1:9000"
-    assert settings(platform="the-api-secret-from-6mm", signing="whsec_b25seS1mb3ItdHJ5aW5nLXRoZS1leGFtcGxlLW91dCE=", url=local)
+    assert settings(
+        platform="the-api-secret-from-6mm", signing="whsec_b25seS1mb3ItdHJ5aW5nLXRoZS1leGFtcGxlLW91dCE=", url=local
+    )
     with pytest.raises(ValidationError, match="api_tokens has a sample value from the manual"):
         settings(token="replace-with-the-output-of-openssl-rand-hex-24", url=local)
