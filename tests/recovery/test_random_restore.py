@@ -152,6 +152,7 @@ def test_every_wallet_is_right_after_a_restore_from_a_random_moment(kind, new_si
         backend.site = site = backup.restore()
         api.base_url, platform.callback_url = f"{site.api_url}/v1/production", site.callback_url
         backend.work(0)  # the processes come up before anybody has run a command
+        assert site.api("POST", "/orders", order | {"order_no": "NEW"}).status_code == 503
         commands.invoke(site, "after-restore")
         backend.replay_all()
         backend.work(300)
