@@ -18,7 +18,7 @@ from tallyhook_shared.queue import upkeep
 from tests.console.operators import OPERATORS, command
 from tests.console.scenes import dead_order, unsent_orders
 from tests.drill.freezing import frozen
-from tests.harness import bodies
+from tests.harness import bodies, commands
 
 OTHER = "/console/other/production/"
 CALM, SOON, NOW = "Nothing needs a person", "Something needs a look", "Something needs a person now"
@@ -130,3 +130,8 @@ def test_the_verdict_has_the_thresholds_of_the_alerts(alert, expected):
 
 def test_the_urgent_kinds_of_case_are_those_that_the_alert_wakes_somebody_for():
     assert set(re.search('kind=~"(.*?)"', rule_of("MoneyCaseOpen"))[1].split("|")) == URGENT
+
+
+def test_recovery_is_named_with_its_next_step(site, tab):
+    commands.invoke(site, "after-restore")
+    assert re.match(f"{NOW} now .*recovery.*Next step .*tallyhook recovery status", verdict(tab), re.IGNORECASE)

@@ -36,15 +36,15 @@ def funded(new_external_site):
 def test_the_example_runs_as_a_program(new_site, tmp_path, http):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    site = new_site(
-        shop={"wallet": "external", "production": {"destinations": {"backend": {"url": f"{url}/tallyhook"}}}}
-    )
+    shared = {"destinations": {"backend": {"url": f"{url}/tallyhook"}}}
+    site = new_site(shop={"wallet": "external", "production": shared, "simulated": shared})
     env = {"API_URL": f"{site.api_url}/v1/production", "API_TOKEN": TOKENS["production"], "PORT": str(port)}
     env |= {"WEBHOOK_SECRET": WEBHOOK_SECRET, "NO_PROXY": "127.0.0.1"}
     command = [sys.executable, ROOT / "examples" / "external_wallet.py"]
     with Child("example", command, tmp_path / "example.log", env=os.environ | env, cwd=tmp_path) as backend:
         backend.wait_until(lambda: is_listening(port))
         assert http.post(f"{url}/transfers", json=order("WD-1", "OUT", submit=True)).status_code == 201
+        site.post("/orders", order("PLAY-1", "OUT", "900", submit=True), env="simulated")  # which it must not credit
         site.work()
         assert http.post(f"{url}/transfers", json=order("DP-1", "IN", "5.5")).status_code == 201
         assert http.post(f"{url}/tallyhook", json={"type": "order.updated"}).status_code == 401

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tallyhook.local.errors import LocalError
+from tallyhook.local.resuming import resume_work
 from tallyhook_shared.recovery.bound_settings import SettingsChanged
 from tests.harness import commands
 
@@ -51,3 +53,11 @@ def test_loopback_is_one_host_and_a_merchant_with_no_data_may_change_anything(us
     unused = new_site(shop={"wallet": "external", "platform_url": "https://typo.invalid", "agent_code": "shop01"})
     assert unused.cases() == []
     assert new_site(database_url=unused.database_url).save("WD-1")["status"] == "PENDING"
+
+
+def test_a_local_stack_starts_under_a_changed_setting_only_when_told_to(used, new_site):
+    settings = new_site(database_url=used.database_url, shop={"wallet": "builtin"}).settings
+    with pytest.raises(LocalError, match=r"would become spendable.*\n.*up --accept-settings"):
+        resume_work(settings, accept_settings=False, is_simulated=True)
+    resume_work(settings, accept_settings=True, is_simulated=True)
+    resume_work(settings, accept_settings=False, is_simulated=True)

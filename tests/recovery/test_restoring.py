@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tallyhook.local.resuming import resume_work
 from tallyhook.operations import recovery
 from tallyhook.simulator import Step
 from tallyhook_shared.errors import Refused
@@ -343,3 +344,10 @@ def test_recovery_shows_with_its_next_step_before_any_process_has_noticed_it(sit
     assert 'tallyhook_queue_blocked{lane="messages",reason="recovery"} 1.0' in metrics
     assert 'tallyhook_queue_due{lane="messages"} 0.0' in metrics
     assert restored.sql("SELECT FROM tallyhook.recovery") == []
+
+
+def test_a_local_stack_ends_a_recovery_by_itself_only_with_play_money(site, back_up):
+    restored = back_up(site).restore()
+    for is_simulated, recoveries in ((False, 1), (True, 0)):
+        resume_work(restored.settings, accept_settings=False, is_simulated=is_simulated)
+        assert len(restored.sql("SELECT FROM tallyhook.recovery")) == recoveries
