@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StringConstraints
 
@@ -29,7 +29,7 @@ Time = Annotated[datetime, PlainValidator(_time, datetime)]
 
 
 class LenientQuery(BaseModel):
-    """The query of a route that ignores unknown parameters, because programs written for 0.1 may send some."""
+    """The query of a route that ignores unknown parameters."""
 
 
 class WaitQuery(LenientQuery):
@@ -53,6 +53,10 @@ class Paging(NoQuery):
     def page_request(self) -> PageRequest:
         return PageRequest(self.limit, int(self.cursor) if self.cursor else None)
 
+    @property
+    def filters(self) -> dict[str, Any]:
+        return {name: value for name, value in self if name not in Paging.model_fields}
+
 
 class Period(Paging):
     since: Time | None = Field(None, description="Only those created at or after this time.")
@@ -75,8 +79,8 @@ class AllEntriesFilter(EntryFilter):
 
 
 class ActionFilter(Period):
-    operator: Name | None = Field(None, description="The name of an operator or of a token.")
-    action: Name | None = None
+    operator: Name | None = Field(None, description="An operator or a token, in any case. Lists its orders too.")
+    action: Name | None = Field(None, description="In any case. `save` lists orders, and `reverse` reversals.")
     order_no: Name | None = None
 
 

@@ -134,6 +134,7 @@ class Action(BaseModel):
     detail: str
     case_id: int | None
     order_no: str | None
+    proposer: str | None = Field(description="Who proposed the action, if `operator` approved it.")
 
 
 class User(BaseModel):

@@ -12,7 +12,7 @@ from tallyhook.cli.context import (
     open_database,
     pick_scope,
 )
-from tallyhook.cli.output import Cursor, Limit, check_name, print_page
+from tallyhook.cli.output import Csv, Cursor, Excel, Limit, check_format, check_name, print_file, print_page
 from tallyhook.cli.times import Since, Until, check_period
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.domain.views import plain
@@ -34,12 +34,17 @@ def list_(
     agent_code: Annotated[
         str | None, typer.Option(callback=check_name, help="In place of --merchant, for one that has left.")
     ] = None,
+    as_csv: Csv = False,
+    excel: Excel = False,
     as_json: JsonOption = False,
 ) -> None:
-    """List what operators and tokens did, newest first."""
-    from tallyhook_shared.cases.actions import list_actions
+    """List what operators and tokens did, newest first. With --operator, a token's orders are listed too."""
+    from tallyhook.operations.reports.exports import actions_csv
+    from tallyhook_shared.cases.actions import ActionFilter, list_actions
     from tallyhook_shared.database.pages import PageRequest
+    from tallyhook_shared.database.snapshots import snapshot
 
+    check_format(as_csv, excel, as_json)
     check_period(since, until)
     if merchant and agent_code:
         raise typer.BadParameter("give either --merchant or --agent-code")
@@ -47,23 +52,12 @@ def list_(
     scope = (
         Scope(agent_code, environment or "production") if agent_code else pick_scope(settings, merchant, environment)
     )
-    with open_database(settings) as database, database.transaction() as connection:
-        page = list_actions(
-            connection,
-            scope,
-            PageRequest(limit, cursor),
-            operator=operator,
-            action=action,
-            order_no=order_no,
-            since=since,
-            until=until,
-        )
-    columns = ("created_at", "operator", "source", "action", "order_no", "case_id", "reason", "detail")
-    items = plain(page.items)
-    print_page(
-        items,
-        page.next_cursor,
-        columns,
-        title=f"Actions in {scope.agent_code}, {scope.environment.upper()}",
-        as_json=as_json,
-    )
+    which = ActionFilter(operator, action, order_no, since, until)
+    with open_database(settings) as database, snapshot(database) as connection:
+        if as_csv or excel:
+            print_file(actions_csv(connection, scope, which, excel=excel))
+            return
+        page = list_actions(connection, scope, PageRequest(limit, cursor), which)
+    columns = ("created_at", "operator", "proposer", "source", "action", "order_no", "case_id", "reason", "detail")
+    title = f"Actions in {scope.agent_code}, {scope.environment.upper()}"
+    print_page(plain(page.items), page.next_cursor, columns, title=title, as_json=as_json)

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
+from tallyhook_shared.errors import Refused
 from tallyhook_shared.text import NAME_LIMIT, is_name, printable
 
 
@@ -28,6 +30,13 @@ Operator = Annotated[
     str, typer.Option(default_factory=getpass.getuser, callback=check_name, show_default="your login", help="Who acts.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before acting.")]
+Csv = Annotated[bool, typer.Option("--csv", help="Print all of it as CSV instead of a table.")]
+Excel = Annotated[bool, typer.Option("--excel", help="Print CSV with the byte-order mark that Excel needs.")]
+
+
+def check_format(as_csv: bool, excel: bool, as_json: bool) -> None:
+    if (as_csv or excel) and as_json:
+        raise Refused("INVALID_ARGUMENTS", f"choose one of {'--csv' if as_csv else '--excel'} and --json")
 
 
 def say(line: str) -> None:
@@ -40,6 +49,11 @@ def counted(counts: Mapping[Any, int]) -> str:
 
 def print_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2, default=str))
+
+
+def print_file(pieces: Iterable[bytes]) -> None:
+    sys.stdout.buffer.writelines(pieces)
+    sys.stdout.buffer.flush()
 
 
 def print_table(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], title: str | None = None) -> None:

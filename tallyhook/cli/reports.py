@@ -1,16 +1,13 @@
 """`tallyhook ledger report` and `ledger export`: the figures of a period, and the entries behind them."""
 
-import sys
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
 from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_context
-from tallyhook.cli.output import check_name, print_json, print_table, say
+from tallyhook.cli.output import Csv, Excel, check_format, check_name, print_file, print_json, print_table, say
 from tallyhook.operations.reports.periods import Period, find_zone, period_of
-from tallyhook_shared.errors import Refused
 
 app = typer.Typer()
 
@@ -21,7 +18,6 @@ LastDay = Annotated[
     datetime | None, typer.Option("--to", formats=["%Y-%m-%d"], help="The last day, which counts. Today.")
 ]
 Timezone = Annotated[str, typer.Option(help="Where a day begins, as in Asia/Singapore.")]
-Excel = Annotated[bool, typer.Option("--excel", help="Print CSV with the byte-order mark that Excel needs.")]
 UserOption = Annotated[str | None, typer.Option("--user", callback=check_name, help="Only this user.")]
 
 
@@ -35,7 +31,7 @@ def report(
     user: UserOption = None,
     merchant: MerchantOption = None,
     env: EnvironmentOption = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV instead of a table.")] = False,
+    as_csv: Csv = False,
     excel: Excel = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -43,15 +39,14 @@ def report(
     from tallyhook.operations.reports import exports, movements
     from tallyhook_shared.database.snapshots import snapshot
 
-    if (as_csv or excel) and as_json:
-        raise Refused("INVALID_ARGUMENTS", f"choose one of {'--csv' if as_csv else '--excel'} and --json")
+    check_format(as_csv, excel, as_json)
     period = _period(first, last, timezone)
     split = {"by_user": by_user or user is not None, "by_direction": by_direction}
     with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
         lines = movements.report(connection, scope, period, **split, user_id=user)
         views = (line.view(by_direction=by_direction) for line in lines)
         if as_csv or excel:
-            _write(exports.report_csv(lines, period.heading(scope), **split, excel=excel))
+            print_file(exports.report_csv(lines, period.heading(scope), **split, excel=excel))
         elif as_json:
             print_json({**period.heading(scope), "items": list(views)})
         else:
@@ -74,13 +69,8 @@ def export(
 
     period = _period(first, last, timezone)
     with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
-        _write(exports.entries_csv(connection, scope, period, excel=excel))
+        print_file(exports.entries_csv(connection, scope, period, excel=excel))
 
 
 def _period(first: datetime | None, last: datetime | None, timezone: str) -> Period:
     return period_of(first.date() if first else None, last.date() if last else None, find_zone(timezone))
-
-
-def _write(pieces: Iterable[bytes]) -> None:
-    sys.stdout.buffer.writelines(pieces)
-    sys.stdout.buffer.flush()

@@ -89,7 +89,8 @@ def test_adjusting_cancelling_and_abandoning_are_logged_once_under_the_tokens_na
     def listed(**filters):
         return site.get("/actions", params=filters)["items"]
 
-    assert listed(operator="orders") == listed(action="cancel") == listed(order_no="DP-1") == [logged[2]]
+    assert [each["action"] for each in listed(operator="orders")] == ["cancel", "save"]
+    assert listed(operator="orders")[:1] == listed(action="cancel") == listed(order_no="DP-1") == [logged[2]]
     assert listed(since=logged[2]["created_at"], until=logged[0]["created_at"]) == logged[1:3]
     assert site.get("/actions", env="simulated")["items"] == []
 

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tallyhook.console.pages import month_end
+from tallyhook.console import downloads
 from tallyhook.local.processes import wait_until
 from tallyhook.operations.reports import exports
 from tests.console.chromium import chromium
@@ -77,7 +77,7 @@ def test_downloads_are_limited_and_one_that_is_left_or_stalls_gives_its_connecti
         assert "Two downloads are under way" in words(viewer.get(address))
     wait_until(lambda: pool.checkedout() == 0, "the connections of the downloads that were left")
 
-    monkeypatch.setattr(month_end, "STALLED_SECONDS", 0.2)
+    monkeypatch.setattr(downloads, "STALLED_SECONDS", 0.2)
     with viewer.stream("GET", address) as stalled:
         assert stalled.status_code == 200
         wait_until(lambda: pool.checkedout() == 0, "the connection of the stalled download")

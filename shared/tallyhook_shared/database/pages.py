@@ -34,11 +34,13 @@ def read_page(
     filters = {name: value for name, value in {**filters, "cursor": page_request.cursor}.items() if value is not None}
     bounds = {"since": "created_at >= :since", "until": "created_at < :until", "cursor": "id < :cursor"}
     conditions = [bounds.get(name, f"{name} = :{name}") for name in filters]
-    rows = execute(
-        connection,
-        f"SELECT * FROM ({select}) AS listed WHERE {' AND '.join(conditions) or 'true'} ORDER BY id DESC LIMIT :limit",
-        **filters,
-        limit=page_request.limit + 1,
-    ).all()
-    more = len(rows) > page_request.limit
-    return Page([build(row) for row in rows[: page_request.limit]], str(rows[-2].id) if more else None)
+    listed = f"SELECT * FROM ({select}) AS listed WHERE {' AND '.join(conditions) or 'true'} ORDER BY id DESC"
+    rows = execute(connection, f"{listed} LIMIT :limit + 1", **filters, limit=page_request.limit).all()
+    page = page_of(rows, page_request)
+    return Page(list(map(build, page.items)), page.next_cursor)
+
+
+def page_of(found: Sequence[Any], page_request: PageRequest) -> Page[Any]:
+    """Make a page of items that have an `id`. Ask for one more than the limit, to learn whether there are more."""
+    items = found[: page_request.limit]
+    return Page(items, str(items[-1].id) if len(found) > len(items) else None)

@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse
 from tallyhook.api import responses
 from tallyhook.api.queries import ActionFilter, CaseFilter, LenientQuery, NotificationFilter
 from tallyhook.api.routing import Call, Operations
-from tallyhook_shared.cases.actions import list_actions
+from tallyhook_shared.cases import actions
 from tallyhook_shared.cases.store import list_cases
 from tallyhook_shared.domain.views import plain
 from tallyhook_shared.notifications.store import list_notifications, read_body, require_notification
@@ -45,16 +45,5 @@ async def get_cases(call: Call[CaseFilter, None]) -> JSONResponse:
 @operations.add("GET", "/actions", "read", responses.ActionList)
 async def get_actions(call: Call[ActionFilter, None]) -> JSONResponse:
     """List what operators and tokens did, newest first."""
-    query = call.query
-    return await call.answer_with_page(
-        lambda connection: list_actions(
-            connection,
-            call.scope,
-            query.page_request,
-            operator=query.operator,
-            action=query.action,
-            order_no=query.order_no,
-            since=query.since,
-            until=query.until,
-        )
-    )
+    filters = call.query.page_request, actions.ActionFilter(**call.query.filters)
+    return await call.answer_with_page(lambda connection: actions.list_actions(connection, call.scope, *filters))

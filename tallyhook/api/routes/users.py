@@ -12,6 +12,7 @@ from tallyhook.api.gateway import unavailable
 from tallyhook.api.queries import LenientQuery, NoQuery
 from tallyhook.api.routing import Call, Operations
 from tallyhook.api.schemas import Contact, NewBinding, NewEmbedToken, NewEntryUrl
+from tallyhook_shared.cases.actions import record_action
 from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
@@ -42,6 +43,7 @@ async def bind_user(call: Call[NoQuery, NewBinding]) -> JSONResponse:
 
     def save(connection: Connection) -> dict[str, object]:
         save_binding(connection, call.scope.agent_code, user_id, binding.platform_user_id, binding.is_simulated_user)
+        _record(connection, call, "bind user", f"{user_id} is bound as {binding.platform_user_id}.")
         return _user_view(connection, call.scope, user_id)
 
     return JSONResponse(await call.transact(save))
@@ -63,6 +65,9 @@ async def put_contact(call: Call[LenientQuery, Contact]) -> JSONResponse:
     def save(connection: Connection) -> None:
         require_usable_id(connection, call.scope, user_id)
         save_contact(connection, call.scope, user_id, call.body.root)
+        _record(
+            connection, call, "set contact", f"The contact of {user_id} is {'set' if call.body.root else 'removed'}."
+        )
 
     await call.transact(save)
     return JSONResponse(call.body.root)
@@ -75,6 +80,7 @@ async def create_entry_url(call: Call[NoQuery, NewEntryUrl]) -> JSONResponse:
     """Make a link that opens the platform's site once, with the user logged in."""
     request = requests.create_entry_url(await _sendable_user_id(call), call.body.redirect_path, call.body.return_url)
     login = await call.platform.ask(request, answers.EntryUrl)
+    await _record_login(call, "An entry URL")
     return JSONResponse({"url": login.web_url, "expires_at": _as_time(login.expire_at)}, headers=_NO_STORE)
 
 
@@ -85,6 +91,7 @@ async def create_embed_token(call: Call[NoQuery, NewEmbedToken]) -> JSONResponse
     """Make a token with which the platform's embedded widget logs the user in once."""
     request = requests.create_embed_token(await _sendable_user_id(call), call.body.channel_id, call.body.symbol)
     login = await call.platform.ask(request, answers.EmbedToken)
+    await _record_login(call, "An embed token")
     view = {"embed_token": login.embed_token, "expires_at": _as_time(login.expire_at)}
     return JSONResponse(view | {"channel_id": call.body.channel_id}, headers=_NO_STORE)
 
@@ -107,6 +114,17 @@ async def get_assets(call: Call[NoQuery, None]) -> JSONResponse:
         "held": format_amount(assets.funding.held_amount),
     }
     return JSONResponse({"contract": contract, "funding": funding})
+
+
+def _record(connection: Connection, call: Call[BaseModel, BaseModel], action: str, detail: str) -> None:
+    """Log a call under its token's name. The log is never pruned, so `detail` holds no credential and no contact."""
+    record_action(connection, call.scope, call.actor("a call to the API"), action, detail)
+
+
+async def _record_login(call: Call[BaseModel, BaseModel], credential: str) -> None:
+    """Log a login before it is handed out, so that none is in use without a record."""
+    detail = f"{credential} for {call.path('user_id')}."
+    await call.transact(lambda connection: _record(connection, call, "user login", detail))
 
 
 def _user_view(connection: Connection, scope: Scope, user_id: str) -> dict[str, object]:

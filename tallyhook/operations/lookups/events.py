@@ -192,7 +192,7 @@ def actions(connection: Connection, **equal: object) -> list[Event]:
             "action",
             row.environment,
             f"{row.operator}: {row.action}",
-            _fields(reason=row.reason, detail=row.detail, source=row.source),
+            _fields(proposer=row.proposer, reason=row.reason, detail=row.detail, source=row.source),
             case_id=row.case_id,
         )
         for row in _newest(connection, "actions", _all_equal(equal), **equal)

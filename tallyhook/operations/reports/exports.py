@@ -1,4 +1,4 @@
-"""The ledger as CSV files, made a piece at a time so that their size costs no memory."""
+"""The ledger and the list of actions as CSV files, made a piece at a time so that their size costs no memory."""
 
 import codecs
 import csv
@@ -12,8 +12,11 @@ from sqlalchemy import Connection
 
 from tallyhook.operations.reports import movements
 from tallyhook.operations.reports.periods import Period
+from tallyhook_shared.cases.actions import ActionFilter, LoggedAction, list_actions
+from tallyhook_shared.database.pages import PageRequest
 from tallyhook_shared.database.snapshots import stream
 from tallyhook_shared.domain.scope import Scope
+from tallyhook_shared.domain.views import plain
 from tallyhook_shared.ledger.actors import ACTOR
 from tallyhook_shared.ledger.subtotals import DIRECTION, SUMMED_UP_TO
 
@@ -35,7 +38,15 @@ _ENTRY_COLUMNS = {
     "agent_code": "e.agent_code",
     "environment": "e.environment",
 }
-_NUMBERS_AND_TIMES = {*_AMOUNTS, "id", "entries", "created_at", "start", "end"}  # every other column is guarded
+_NUMBERS_AND_TIMES = {
+    *_AMOUNTS,
+    "id",
+    "case_id",
+    "entries",
+    "created_at",
+    "start",
+    "end",
+}  # every other column is guarded
 _ROWS_AT_ONCE = 1000
 _BEFORE_INNER_FORMULA = re.compile(r'[;\t\r\n](?=[ "]*[-=+@])')
 
@@ -74,6 +85,21 @@ def report_csv(
     columns = movements.columns(by_user=by_user, by_direction=by_direction)
     views = (line.view(by_direction=by_direction) for line in lines)
     return _csv([*columns, *heading], ([*map(view.get, columns), *heading.values()] for view in views), excel)
+
+
+def actions_csv(connection: Connection, scope: Scope, which: ActionFilter, *, excel: bool = False) -> Iterator[bytes]:
+    """Every action that the filter takes, newest first."""
+
+    def rows() -> Iterator[list[Any]]:
+        cursor = None
+        while True:
+            page = list_actions(connection, scope, PageRequest(_ROWS_AT_ONCE, cursor), which)
+            yield from ([*plain(each).values(), *scope] for each in page.items)
+            if page.next_cursor is None:
+                return
+            cursor = int(page.next_cursor)
+
+    return _csv([*LoggedAction._fields, *Scope._fields], rows(), excel)
 
 
 def _csv(columns: Sequence[str], rows: Iterator[list[Any]], excel: bool) -> Iterator[bytes]:
