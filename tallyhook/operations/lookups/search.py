@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import IN_SCOPE, execute, rows_as
+from tallyhook_shared.database.statements import execute, rows_as
 from tallyhook_shared.domain.scope import Environment, Scope
 
 MOST_HITS = 50  # of each kind, in one environment
 _LONGEST_KEY = 3 * 128 + 2
 
+_IN_SCOPES = "agent_code || '/' || environment = ANY (:scopes)"
 _ORDERS = f"""
     SELECT 'order' AS kind, order_no AS name, agent_code, environment, created_at AS at, user_id,
            concat_ws(' ', status, '(' || confirmation || ')', CASE WHEN original_id IS NOT NULL THEN 'reversal of' END,
@@ -21,7 +22,7 @@ _ORDERS = f"""
               ORDER BY (order_no = ANY (:texts) OR platform_order_id = ANY (:texts)) IS TRUE DESC, id DESC) AS place
           FROM tallyhook.orders
           WHERE (order_no = ANY (:texts) OR platform_order_id = ANY (:texts) OR user_id = ANY (:texts))
-            AND {IN_SCOPE}) AS found
+            AND {_IN_SCOPES}) AS found
     WHERE place <= :limit ORDER BY place
 """
 _UNSAVED_ORDERS = f"""
@@ -29,7 +30,7 @@ _UNSAVED_ORDERS = f"""
     FROM (SELECT order_no, agent_code, environment, received_at AS at FROM tallyhook.notifications
           UNION ALL SELECT order_no, agent_code, environment, first_at FROM tallyhook.refusals
           UNION ALL SELECT order_no, agent_code, environment, opened_at FROM tallyhook.cases) AS named
-    WHERE order_no = ANY (:texts) AND {IN_SCOPE} AND NOT EXISTS (
+    WHERE order_no = ANY (:texts) AND {_IN_SCOPES} AND NOT EXISTS (
         SELECT FROM tallyhook.orders AS o WHERE o.order_no = named.order_no AND o.agent_code = named.agent_code)
     GROUP BY 2, 3, 4
 """
@@ -38,12 +39,12 @@ _NOTIFICATIONS = f"""
     SELECT 'notification', key, agent_code, environment, received_at, NULL,
            concat_ws(', ', event, coalesce(state, 'pending'), 'order ' || order_no)
     FROM tallyhook.notifications AS n LEFT JOIN tallyhook.outcomes ON notification_id = n.id
-    WHERE key = ANY (:keys) AND {IN_SCOPE} ORDER BY n.id DESC
+    WHERE key = ANY (:keys) AND {_IN_SCOPES} ORDER BY n.id DESC
 """
 _REFUSALS = f"""
     SELECT 'refusal', key, agent_code, environment, min(first_at), NULL,
            concat_ws(', ', 'refused as ' || string_agg(DISTINCT result, ' and '), 'order ' || min(order_no))
-    FROM tallyhook.refusals AS r WHERE key = ANY (:keys) AND {IN_SCOPE} AND NOT EXISTS (
+    FROM tallyhook.refusals AS r WHERE key = ANY (:keys) AND {_IN_SCOPES} AND NOT EXISTS (
         SELECT FROM tallyhook.notifications AS n
         WHERE (n.key, n.agent_code, n.environment) = (r.key, r.agent_code, r.environment))
     GROUP BY 2, 3, 4
@@ -51,7 +52,7 @@ _REFUSALS = f"""
 _ADJUSTMENTS = f"""
     SELECT 'adjustment', reference, agent_code, environment, created_at, user_id,
            format('%s %s for %s: %s', trim_scale(available), currency, user_id, reason)
-    FROM tallyhook.entries WHERE reference = ANY (:texts) AND {IN_SCOPE}
+    FROM tallyhook.entries WHERE reference = ANY (:texts) AND {_IN_SCOPES}
 """
 _RECORDS = " UNION ALL ".join(
     f"({select})" for select in (_ORDERS, _UNSAVED_ORDERS, _NOTIFICATIONS, _REFUSALS, _ADJUSTMENTS)
@@ -80,7 +81,7 @@ _USERS = f"""
                 FROM unnest(CAST(:users AS text[])) AS user_id, tallyhook.cases
                 WHERE differences @> jsonb_build_array(jsonb_build_object('field', 'user_id', 'reported', user_id))
          ) AS known
-    WHERE {IN_SCOPE} GROUP BY 2, 3, 4
+    WHERE {_IN_SCOPES} GROUP BY 2, 3, 4
 """
 
 
