@@ -46,7 +46,7 @@ def import_file(
     with _reading(file, encoding) as text, open_database(settings) as database:
         sheet = Sheet(text, created_at)
         with database.transaction(long=True) as connection:
-            result = import_orders(connection, settings, scope, sheet, dry_run=dry_run, zone=zone)
+            result = import_orders(connection, settings, scope, sheet, operator=operator, dry_run=dry_run, zone=zone)
             if result.imported and not dry_run:
                 by = command_actor(operator, "orders from before Tallyhook")
                 record_action(connection, scope, by, "import", f"{result.imported} orders from {file.name}")

@@ -47,6 +47,22 @@ def test_an_imported_order_starts_as_booked_and_later_changes_post_their_differe
     assert site.balance() == ("140", "0")
 
 
+def test_a_final_order_is_completed_at_its_date_and_an_undecided_one_is_not(site, commands):
+    statuses = ("SUCCESS", "FAILED", "REVERSED", "PENDING", "DEAD")
+    rows = "".join(f"{status},user-1,OUT,1,{status},2024-03-04T14:30:00Z\n" for status in statuses)
+    commands.load(site, rows, "--created-at", "made_at", header="order_no,user_id,direction,amount,status,made_at\n")
+    commands.load(site, "UNDATED,user-1,OUT,1,SUCCESS\n")
+
+    assert [site.order(each)["completed_at"] for each in statuses] == [*["2024-03-04T14:30:00+00:00"] * 3, None, None]
+    assert site.order("UNDATED")["completed_at"] == site.order("UNDATED")["created_at"]
+
+
+def test_the_entries_of_an_import_store_its_operator(site, commands):
+    commands.load(site, ROWS, "--operator", "ana")
+
+    assert site.sql("SELECT kind, actor FROM tallyhook.entries") == [("import", "ana")] * 2
+
+
 def test_every_kind_of_mistake_is_named_at_once_and_nothing_is_saved(site, commands):
     commands.load(site, "DP-1,user-1,IN,100,SUCCESS\nDP-2,user-1,IN,5,SUCCESS\n")
     site.save("SIM-1", env="simulated")

@@ -17,10 +17,11 @@ def insert_staged(connection: Connection, scope: Scope) -> int:
         WITH new AS (
             INSERT INTO tallyhook.orders (agent_code, environment, order_no, user_id, direction, currency, amount,
                                           transfer_all, submit, status, imported_status, imported_total, version,
-                                          created_at, imported_at)
+                                          created_at, imported_at, completed_at)
             SELECT :agent_code, :environment, order_no, user_id, direction, currency, amount,
                    transfer_all, false, status, status, booked, (SELECT tallyhook.first_version()),
-                   coalesce(created_at, now()), now()
+                   coalesce(created_at, now()), now(),
+                   CASE WHEN status NOT IN ('PENDING', 'DEAD') THEN coalesce(created_at, now()) END
             FROM pg_temp.staged ORDER BY created_at, row
             ON CONFLICT (order_no, agent_code) DO NOTHING RETURNING id, user_id, currency, status),
         noted AS (

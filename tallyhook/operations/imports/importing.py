@@ -38,6 +38,7 @@ def import_orders(
     scope: Scope,
     sheet: Sheet,
     *,
+    operator: str,
     dry_run: bool,
     zone: ZoneInfo | None = None,
 ) -> Imported:
@@ -52,11 +53,11 @@ def import_orders(
         if new < expected:  # a number was saved by someone else meanwhile
             staging.compare_with_saved(connection, scope, problems)
             problems.refuse_if_any()
-        _put_to_work(connection, settings, scope)
+        _put_to_work(connection, settings, scope, operator)
     return Imported(rows, new, rows - repeated - new, repeated)
 
 
-def _put_to_work(connection: Connection, settings: Settings, scope: Scope) -> None:
+def _put_to_work(connection: Connection, settings: Settings, scope: Scope, operator: str) -> None:
     """Whatever locks a row that booking needs comes last, so that the lock is held for the least time.
 
     Nobody else can see the new orders yet, so their tasks and cases are outside the order of locks.
@@ -69,7 +70,7 @@ def _put_to_work(connection: Connection, settings: Settings, scope: Scope) -> No
     for orders in staging.undecided_orders(connection):
         # The merchant has already taken the amount from the available balance. Only the hold is new.
         holds = [(order, Position(ZERO, held)) for order in orders if (held := position(order).held)]
-        post(connection, [entry_for(order, hold)._replace(kind="import") for order, hold in holds])
+        post(connection, [entry_for(order, hold, operator)._replace(kind="import") for order, hold in holds])
     close_resolved(connection)  # if there are many, the scheduler closes the rest
 
 
