@@ -1,12 +1,10 @@
 """`tallyhook orders import`: taking over orders from before Tallyhook."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, TextIO
 
 import typer
+from rich.progress import Progress
 
 from tallyhook.cli.context import JsonOption, MerchantOption, command_actor, load_settings, open_database, pick_scope
 from tallyhook.cli.output import Operator, print_json, progress, say
@@ -43,7 +41,7 @@ def import_file(
     zone = None if timezone is None else find_zone(timezone)
     settings = load_settings()
     scope = pick_scope(settings, merchant, environment)
-    with _reading(file, encoding) as text, open_database(settings) as database:
+    with progress() as bar, _open(bar, file, encoding) as text, open_database(settings) as database:
         sheet = Sheet(text, created_at)
         with database.transaction(long=True) as connection:
             result = import_orders(connection, settings, scope, sheet, operator=operator, dry_run=dry_run, zone=zone)
@@ -61,22 +59,15 @@ def import_file(
         say("Orders that were already saved keep the dates that they have.")
 
 
-@contextmanager
-def _reading(file: Path, encoding: str) -> Iterator[TextIO]:
-    with ExitStack() as stack:
-        try:
-            size = file.stat().st_size
-            if not file.is_file():
-                raise Refused("INVALID_FILE", f"{file} is not a regular file")
-            if size > LARGEST_FILE:
-                raise Refused(
-                    "TOO_LARGE", f"{file} is larger than the limit of 256 MiB: split it, and import each part"
-                )
-            raw = stack.enter_context(file.open("rb"))
-            bar = stack.enter_context(progress())
-            text = TextIOWrapper(bar.wrap_file(raw, size, description="Importing"), encoding)
-        except OSError as error:
-            raise Refused("INVALID_FILE", f"cannot read {file}: {error.strerror}") from None
-        except LookupError:
-            raise Refused("UNKNOWN_ENCODING", f"--encoding {encoding} is not a known text encoding") from None
-        yield text
+def _open(bar: Progress, file: Path, encoding: str) -> TextIO:
+    try:
+        if file.stat().st_size > LARGEST_FILE:
+            raise Refused("TOO_LARGE", f"{file} is larger than the limit of 256 MiB: split it, and import each part")
+        if not file.is_file():
+            raise Refused("INVALID_FILE", f"{file} is not a regular file")
+        "".encode(encoding)  # fails for an unknown encoding, before the file is opened
+        return bar.open(file, "r", encoding=encoding, description="Importing")
+    except OSError as error:
+        raise Refused("INVALID_FILE", f"cannot read {file}: {error.strerror}") from None
+    except (LookupError, UnicodeError):
+        raise Refused("UNKNOWN_ENCODING", f"--encoding {encoding} is not a known text encoding") from None

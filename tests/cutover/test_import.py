@@ -3,8 +3,8 @@ import os
 import pytest
 
 from tallyhook.cli.imports import LARGEST_FILE
-from tallyhook.operations.imports import importing, staging
 from tallyhook_shared.errors import Refused
+from tallyhook_shared.orders import importing
 from tests.harness import bodies
 
 ROWS = """\
@@ -22,7 +22,7 @@ def numbers(site):
 
 
 def test_an_imported_order_starts_as_booked_and_later_changes_post_their_difference(site, commands, monkeypatch):
-    monkeypatch.setattr(staging, "_BATCH", 2)
+    monkeypatch.setattr(importing, "_BATCH", 2)
     assert commands.load(site, ROWS)["imported"] == 6
     site.work()
     assert site.backend.messages() == []
@@ -100,14 +100,14 @@ def test_a_number_that_is_saved_during_the_import_refuses_the_whole_file(site, c
 
 def test_booking_goes_on_while_the_orders_are_written(site, commands, monkeypatch):
     site.save("LIVE-1")
-    awaited_numbers, balances = staging.awaited_numbers, []
+    awaited_numbers, balances = importing.awaited_numbers, []
 
     def book_meanwhile(*arguments):
         site.deliver(bodies.funds("LIVE-1"))
         balances.append(site.balance())
         return awaited_numbers(*arguments)
 
-    monkeypatch.setattr(staging, "awaited_numbers", book_meanwhile)
+    monkeypatch.setattr(importing, "awaited_numbers", book_meanwhile)
     commands.load(site, ROWS)
     assert [*balances, site.balance()] == [("25.5", "0"), ("25.5", "42")]
 

@@ -76,8 +76,8 @@ def test_another_encoding_is_read_when_named_and_never_guessed(encoding):
     assert "--encoding" in refusal(SAMPLE.encode(encoding))
 
 
-def test_a_byte_that_is_not_text_is_named_with_its_line():
-    assert "line 1002 " in refusal(with_amounts(*["1"] * 1000).encode() + b"B,zo\xeb,IN,1,SUCCESS\n")
+def test_a_byte_that_is_not_text_refuses_the_file_however_late_it_comes():
+    assert "is not utf-8 text" in refusal(with_amounts(*["1"] * 1000).encode() + b"B,zo\xeb,IN,1,SUCCESS\n")
 
 
 @given(

@@ -5,8 +5,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import Connection
 
-from tallyhook.operations.imports import staging
-from tallyhook.operations.imports.problems import Problems
+from tallyhook.operations.imports.problems import MOST_SHOWN, Problems, quoted
 from tallyhook.operations.imports.rows import read_rows
 from tallyhook.operations.imports.sheet import Sheet
 from tallyhook_shared.audits.findings import close_resolved
@@ -18,9 +17,9 @@ from tallyhook_shared.domain.rules import Position, position
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.ledger.posting import post
 from tallyhook_shared.notifications.store import requeue_unapplied
+from tallyhook_shared.orders import importing as staging
 from tallyhook_shared.orders.books import entry_for
 from tallyhook_shared.orders.follow_up import first_task
-from tallyhook_shared.orders.importing import insert_staged
 from tallyhook_shared.queue import tasks
 from tallyhook_shared.settings.model import Settings
 
@@ -45,16 +44,31 @@ def import_orders(
     """Raises Refused, and then the transaction must roll back. A dry run locks and writes nothing that others see."""
     problems = Problems()
     rows = staging.stage(connection, scope, read_rows(sheet, scope.environment, problems, zone))
-    repeated = staging.drop_repeats(connection, problems)
-    new = rows - repeated - staging.compare_with_saved(connection, scope, problems)
+    repeated = _count_matches(staging.drop_repeats(connection, MOST_SHOWN), problems)
+    new = rows - repeated - _count_matches(staging.compare_with_saved(connection, scope, MOST_SHOWN), problems)
     problems.refuse_if_any()
     if new and not dry_run:
-        expected, new = new, insert_staged(connection, scope)
+        expected, new = new, staging.insert_staged(connection, scope)
         if new < expected:  # a number was saved by someone else meanwhile
-            staging.compare_with_saved(connection, scope, problems)
+            _count_matches(staging.compare_with_saved(connection, scope, MOST_SHOWN), problems)
             problems.refuse_if_any()
         _put_to_work(connection, settings, scope, operator)
     return Imported(rows, new, rows - repeated - new, repeated)
+
+
+def _count_matches(found: list[staging.Match], problems: Problems) -> int:
+    """Return how many rows of the file have a number that is in use. Each one that differs is a problem."""
+    shown = [match for match in found if match.differs]
+    for match in shown:
+        differences = "; ".join(
+            f"{name} {quoted(other or '')}, not {quoted(this or '')}"
+            for name, this, other in zip(staging.COMPARED, match.this, match.other, strict=True)
+            if this != other
+        )
+        cause = f"order_no {quoted(match.order_no)} is {match.place}"
+        problems.add(match.row, f"{cause} with {differences}" if differences else cause)
+    problems.count += shown[0].differing - len(shown) if shown else 0
+    return found[0].matches if found else 0
 
 
 def _put_to_work(connection: Connection, settings: Settings, scope: Scope, operator: str) -> None:
@@ -65,7 +79,7 @@ def _put_to_work(connection: Connection, settings: Settings, scope: Scope, opera
     for orders in staging.undecided_orders(connection):
         tasks.add(connection, [first_task(order) for order in orders])
         open_cases(connection, settings, [_dead_case(order) for order in orders if order.status == "DEAD"])
-    for numbers in staging.awaited_numbers(connection, scope.agent_code):
+    for numbers in staging.awaited_numbers(connection, scope):
         requeue_unapplied(connection, scope.agent_code, numbers)
     for orders in staging.undecided_orders(connection):
         # The merchant has already taken the amount from the available balance. Only the hold is new.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 from zoneinfo import ZoneInfo
 
 from tallyhook.operations.imports.cells import KEEP_AS_TEXT, read_flag, value_of
@@ -15,6 +15,7 @@ from tallyhook.operations.imports.problems import Problems, quoted
 from tallyhook.operations.imports.sheet import Sheet
 from tallyhook_shared.domain.orders import CONTRACT_DIRECTIONS, TRANSFER_ALL_DIRECTIONS, Direction, Status
 from tallyhook_shared.domain.scope import Environment
+from tallyhook_shared.orders.importing import Row
 from tallyhook_shared.text import NAME_LIMIT, is_name
 
 T = TypeVar("T")
@@ -25,18 +26,6 @@ _STATUSES = {name: name for name in get_args(Status)} | {"PROCESSING": "PENDING"
 _ROUNDED_ID = re.compile(r"[0-9]([.,][0-9]+E\+?|E\+)[0-9]+", re.IGNORECASE)
 _FORMATTED_ID = re.compile(r"[0-9]+[.,]00?|[1-9][0-9]{0,2}(,[0-9]{3})+|'[0-9]+")
 _CURRENCY = re.compile(r"(?![0-9]+$)[A-Z0-9]{2,16}")  # digits alone are the far half of an amount
-
-
-class Row(NamedTuple):
-    row: int
-    order_no: str
-    user_id: str
-    direction: Direction
-    status: Status
-    currency: str
-    amount: Decimal | None
-    transfer_all: bool
-    created_at: datetime | None = None
 
 
 def read_rows(

@@ -93,19 +93,13 @@ class Sheet:
 
 
 def _lines(text: TextIO) -> Iterator[str]:
-    number = 0
     try:
         for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 1), ""), 1):
             if len(line) > LONGEST_LINE:
                 raise _unreadable(f"line {number} is longer than {LONGEST_LINE:,} characters")
             yield line
-    except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):
-            number += error.object[: error.start].count(b"\n")  # the decoder reads ahead
-        raise _unreadable(
-            f"line {number + 1} is not {text.encoding} text. Save the file as CSV in UTF-8, or name its encoding, "
-            "as in --encoding cp1252, --encoding gb18030 or --encoding utf-16"
-        ) from None
+    except UnicodeError:
+        raise _unreadable(f"the file is not {text.encoding} text. Save it in UTF-8, or name its --encoding") from None
 
 
 def _is_filled(cell: str) -> bool:
