@@ -8,6 +8,7 @@ import typer
 from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_context
 from tallyhook.cli.output import Csv, Excel, check_format, check_name, print_file, print_json, print_table, say
 from tallyhook.operations.reports.periods import Period, find_zone, period_of
+from tallyhook_shared.domain.views import plain
 
 app = typer.Typer()
 
@@ -42,16 +43,17 @@ def report(
     check_format(as_csv, excel, as_json)
     period = _period(first, last, timezone)
     split = {"by_user": by_user or user is not None, "by_direction": by_direction}
+    columns = movements.columns(**split)
     with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
         lines = movements.report(connection, scope, period, **split, user_id=user)
-        views = (line.view(by_direction=by_direction) for line in lines)
+        views = ({name: view[name] for name in ("user_id", *columns)} for view in map(plain, lines))
         if as_csv or excel:
             print_file(exports.report_csv(lines, period.heading(scope), **split, excel=excel))
         elif as_json:
             print_json({**period.heading(scope), "items": list(views)})
         else:
             say(f"{' '.join(scope)}, {period.first_day} to {period.last_day} ({timezone})")
-            print_table(views, movements.columns(**split))
+            print_table(views, columns)
 
 
 @app.command()

@@ -12,7 +12,7 @@ from tallyhook.doctor.findings import Finding, advice, problem
 from tallyhook.monitoring.queue import lane_load
 from tallyhook.operations.case_kinds import KINDS, URGENT
 from tallyhook.operations.lookups.overview import count_open_cases, count_undelivered
-from tallyhook.operations.proposals import count_waiting
+from tallyhook_shared.cases.lookups import count_waiting
 from tallyhook_shared.orders.sending import read_pauses
 from tallyhook_shared.queue import backlog, channels, upkeep
 from tallyhook_shared.queue.lanes import LANES, Lane

@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from tallyhook.monitoring import money
 from tallyhook.monitoring.gauges import gauge
 from tallyhook.monitoring.queue import lane_load
+from tallyhook_shared.cases.lookups import OpenCases, all_open_cases
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.recovery import Recovery
@@ -102,10 +103,8 @@ class Metrics(Collector):
         yield gauge("messages_failed", "Messages that were given up, and wait for a replay.", (), {(): given_up})
 
     def _cases(self, connection: Connection) -> Iterator[Metric]:
-        none = {
-            (*scope, kind): statistics.OpenCases() for scope in self._settings.scopes for kind in get_args(CaseKind)
-        }
-        found, labels = none | statistics.open_cases(connection), ("agent_code", "environment", "kind")
+        none = {(*scope, kind): OpenCases() for scope in self._settings.scopes for kind in get_args(CaseKind)}
+        found, labels = none | all_open_cases(connection), ("agent_code", "environment", "kind")
         yield gauge("cases_open", "Open cases.", labels, {key: each.cases for key, each in found.items()})
         ages = {key: each.oldest_seconds for key, each in found.items()}
         yield gauge("cases_oldest_open_seconds", "The age of the oldest open case.", labels, ages)

@@ -145,7 +145,7 @@ def test_an_approved_action_shows_its_proposer_everywhere(site, cli):
     assert re.search(r"ben +ana +console +settle", cli("actions", "list"))
     file = cli.invoke("actions", "list", "--csv").stdout_bytes.decode()
     assert [row["proposer"] for row in csv.DictReader(io.StringIO(file))] == ["ana"]
-    assert "proposer: ana" in cli("orders", "show", "WD-1")
+    assert "ben: settle, proposed by ana" in cli("orders", "show", "WD-1")
     assert "proposed by ana" in console(site).text
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.pages import Page, PageRequest, page_of
+from tallyhook_shared.database.pages import Page, PageRequest, page_of, read_newest
 from tallyhook_shared.database.statements import IN_SCOPE, execute, insert_rows, rows_as
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
@@ -14,6 +15,8 @@ from tallyhook_shared.text import printable
 
 # An order stores its token, so saving one adds no row to the log. It is listed under its own id plus this.
 ORDER_IDS_FROM = 10**14
+
+newest_actions = partial(read_newest, "tallyhook.actions")
 
 
 class Actor(NamedTuple):
@@ -132,6 +135,12 @@ def list_actions(
         parts += f" UNION ALL {part(_SAVED, _ORDER_FILTERS, 'saved_by IS NOT NULL')}"
     rows = execute(connection, f"SELECT * FROM ({parts}) AS merged {newest}", scope, **given)
     return page_of(rows_as(LoggedAction, rows), page_request)
+
+
+def operator_at(connection: Connection, moment: datetime, agent_code: str) -> str | None:
+    """Find who acted in the transaction that began at this moment, for a change that stores no name of its own."""
+    select = "SELECT min(operator) FROM tallyhook.actions WHERE created_at = :moment AND agent_code = :agent_code"
+    return execute(connection, select, moment=moment, agent_code=agent_code).scalar()
 
 
 def _row(new: NewAction) -> dict[str, object]:

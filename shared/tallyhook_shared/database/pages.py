@@ -9,6 +9,8 @@ from tallyhook_shared.database.statements import execute
 
 T = TypeVar("T")
 
+MOST_NEWEST = 200  # a DEAD order is queried for ever, and a callback can be repeated without end
+
 
 class PageRequest(NamedTuple):
     limit: int = 100
@@ -44,3 +46,15 @@ def page_of(found: Sequence[Any], page_request: PageRequest) -> Page[Any]:
     """Make a page of items that have an `id`. Ask for one more than the limit, to learn whether there are more."""
     items = found[: page_request.limit]
     return Page(items, str(items[-1].id) if len(found) > len(items) else None)
+
+
+def read_newest(
+    source: str, connection: Connection, order: str = "id DESC", /, **equal: object
+) -> list[Row[*tuple[Any, ...]]]:
+    """Read the newest rows whose columns have these values, oldest first. A list stands for any of its values.
+
+    Without OFFSET 0, the planner may walk the whole table, hoping to stop early.
+    """
+    where = " AND ".join(f"{name} = {'ANY' * isinstance(value, list)} (:{name})" for name, value in equal.items())
+    select = f"SELECT * FROM (SELECT * FROM {source} WHERE {where} OFFSET 0) AS found ORDER BY {order}"
+    return list(execute(connection, f"{select} LIMIT {MOST_NEWEST}", **equal))[::-1]

@@ -2,11 +2,11 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.pages import Page, PageRequest, read_page
+from tallyhook_shared.database.pages import Page, PageRequest, read_newest, read_page
 from tallyhook_shared.database.statements import IN_SCOPE, by_name, execute, rows_as
 from tallyhook_shared.domain.orders import Direction
 from tallyhook_shared.domain.scope import Scope
@@ -43,31 +43,20 @@ _SELECT_ENTRIES = """
 
 
 def balances(connection: Connection, scope: Scope, user_id: str) -> list[Balance]:
-    rows = execute(
-        connection,
-        f"""
-        SELECT currency, available, held FROM tallyhook.balances
-        WHERE user_id = :user_id AND {IN_SCOPE} ORDER BY currency
-        """,
-        scope,
-        user_id=user_id,
-    )
-    return rows_as(Balance, rows)
+    select = f"SELECT * FROM tallyhook.balances WHERE user_id = :user_id AND {IN_SCOPE} ORDER BY currency"
+    return rows_as(Balance, execute(connection, select, scope, user_id=user_id))
 
 
-def list_entries(
-    connection: Connection,
-    scope: Scope,
-    page_request: PageRequest,
-    *,
-    user_id: str | None = None,
-    order_id: int | None = None,
-    reference: str | None = None,
-    currency: str | None = None,
-    direction: Direction | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
-) -> Page[Entry]:
-    whose = {**scope._asdict(), "user_id": user_id, "order_id": order_id, "reference": reference}
-    which = {"currency": currency, "direction": direction, "since": since, "until": until}
-    return read_page(connection, _SELECT_ENTRIES, page_request, by_name(Entry), **whose, **which)
+def total_held(connection: Connection, scope: Scope) -> dict[str, Decimal]:
+    """Add up all users' holds, by currency."""
+    select = f"SELECT currency, sum(held) FROM tallyhook.balances WHERE held <> 0 AND {IN_SCOPE} GROUP BY 1 ORDER BY 1"
+    return {row.currency: row.sum for row in execute(connection, select, scope)}
+
+
+def list_entries(connection: Connection, scope: Scope, page_request: PageRequest, **filters: object) -> Page[Entry]:
+    """List entries, newest first. A filter is `since`, `until`, `order_id` or a field of an entry."""
+    return read_page(connection, _SELECT_ENTRIES, page_request, by_name(Entry), **scope._asdict(), **filters)
+
+
+def newest_entries(connection: Connection, order_id: int) -> list[Any]:
+    return read_newest("tallyhook.entries", connection, "order_version DESC", order_id=order_id)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from tallyhook_shared.cases.lookups import has_open_case
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.queue.lookups import REFUSAL_SUBJECTS, has_task
 from tallyhook_shared.settings.model import Settings
@@ -31,10 +32,7 @@ class Sweep(NamedTuple):
 
 def _unused(subject: str) -> str:
     """An SQL condition: no task and no open case is about `subject`."""
-    return f"""
-        NOT {has_task(subject)}
-        AND NOT EXISTS (SELECT FROM tallyhook.cases WHERE subject = {subject} AND closed_at IS NULL)
-    """
+    return f"NOT {has_task(subject)} AND NOT {has_open_case(f'c.subject = {subject}')}"
 
 
 def _order_is_at_rest(row: str) -> str:
@@ -42,11 +40,8 @@ def _order_is_at_rest(row: str) -> str:
     return f"""
         NOT EXISTS (
             SELECT FROM tallyhook.orders AS o WHERE o.order_no = {row}.order_no AND o.agent_code = {row}.agent_code
-            AND (o.status IN ('PENDING', 'DEAD') OR o.reversal_open
-                 OR {has_task("o.id")}))
-        AND NOT EXISTS (
-            SELECT FROM tallyhook.cases AS c
-            WHERE c.order_no = {row}.order_no AND c.agent_code = {row}.agent_code AND c.closed_at IS NULL)
+            AND (o.status IN ('PENDING', 'DEAD') OR o.reversal_open OR {has_task("o.id")}))
+        AND NOT {has_open_case(f"c.order_no = {row}.order_no AND c.agent_code = {row}.agent_code")}
     """
 
 
@@ -59,8 +54,7 @@ _DELIVERIES = Sweep(
     f"""
     r.received_at < :cutoff AND (
         SELECT (SELECT state = 'processed' FROM tallyhook.outcomes WHERE notification_id = n.id)
-               AND {_unused("n.id")} AND {_order_is_at_rest("n")}
-               AND NOT EXISTS (SELECT FROM tallyhook.cases WHERE notification_key = n.key AND closed_at IS NULL)
+               AND {_unused("n.id")} AND {_order_is_at_rest("n")} AND NOT {has_open_case("c.notification_key = n.key")}
                AND NOT EXISTS (SELECT FROM ({REFUSAL_SUBJECTS}) AS queued JOIN tallyhook.refusals ON id = subject
                                WHERE key = n.key)
         FROM tallyhook.notifications AS n WHERE n.id = r.notification_id)
@@ -74,7 +68,7 @@ _REFUSALS = Sweep(
     "first_at",
     f"""
     r.last_at < :cutoff AND {_unused("r.id")} AND {_order_is_at_rest("r")}
-    AND NOT EXISTS (SELECT FROM tallyhook.cases WHERE notification_key = r.key AND closed_at IS NULL)
+    AND NOT {has_open_case("c.notification_key = r.key")}
     """,
 )
 

@@ -10,26 +10,9 @@ from tallyhook_shared.database.statements import execute
 COUNT_TO = 100_000
 
 
-class OpenCases(NamedTuple):
-    cases: int = 0
-    oldest_seconds: float = 0
-
-
 class Writes(NamedTuple):
     inserted: int
     deleted: int
-
-
-def open_cases(connection: Connection) -> dict[tuple[str, str, str], OpenCases]:
-    """Count the open cases by agent code, environment and kind."""
-    rows = execute(
-        connection,
-        """
-        SELECT agent_code, environment, kind, count(*) AS cases, date_part('epoch', now() - min(opened_at)) AS seconds
-        FROM tallyhook.cases WHERE closed_at IS NULL GROUP BY 1, 2, 3
-        """,
-    )
-    return {(row.agent_code, row.environment, row.kind): OpenCases(row.cases, row.seconds) for row in rows}
 
 
 def count_failed_messages(connection: Connection) -> int:

@@ -1,14 +1,15 @@
 """Destinations as an operator sees them: their health and backlog, and the case when one is down."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
 from tallyhook_shared.cases.store import open_cases
-from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.domain.cases import NewCase
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
+from tallyhook_shared.messages.store import undelivered
 from tallyhook_shared.queue import channels
 from tallyhook_shared.queue.backlog import waiting_messages
 from tallyhook_shared.queue.channels import Channel, destination_channel
@@ -21,7 +22,7 @@ Health = Literal["ok", "failing", "down", "paused", "removed"]
 class DestinationStatus(NamedTuple):
     name: str
     kind: str | None
-    types: list[str]
+    types: Sequence[str]
     health: Health
     pending: int
     failed: int
@@ -39,34 +40,17 @@ def find_destination(settings: Settings, scope: Scope, name: str) -> Destination
 
 def list_destinations(connection: Connection, settings: Settings, scope: Scope) -> list[DestinationStatus]:
     """The destinations in the settings, and those that are gone from them while messages wait or have failed."""
-    rows = execute(
-        connection,
-        f"""
-        SELECT destination, state, count(*) AS messages FROM tallyhook.messages
-        WHERE state IN ('failed', 'no_contact') AND {IN_SCOPE}
-        GROUP BY destination, state
-        """,
-        scope,
-    )
-    counts = {(row.destination, row.state): row.messages for row in rows}
+    counts = undelivered(connection, scope)
     for waiting in waiting_messages(connection):
         if (waiting.agent_code, waiting.environment) == scope:
             counts[waiting.destination, "pending"] = waiting.items
     known, states, listed = settings.destinations(scope), channels.read_all(connection), []
     for name in sorted({*known, *(name for name, _ in counts)}):
         table, channel = known.get(name), states.get(destination_channel(scope, name))
-        listed.append(
-            DestinationStatus(
-                name,
-                table.kind if table else None,
-                sorted(table.types) if table else [],
-                _health(channel) if table else "removed",
-                counts.get((name, "pending"), 0),
-                counts.get((name, "failed"), 0),
-                counts.get((name, "no_contact"), 0),
-                channel.breaker.last_error if channel and channel.breaker.failures else None,
-            )
-        )
+        kind, types = (table.kind, sorted(table.types)) if table else (None, [])
+        backlog = counts[name, "pending"], counts[name, "failed"], counts[name, "no_contact"]
+        error = channel.breaker.last_error if channel and channel.breaker.failures else None
+        listed.append(DestinationStatus(name, kind, types, _health(channel) if table else "removed", *backlog, error))
     return listed
 
 

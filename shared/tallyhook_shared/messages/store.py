@@ -1,18 +1,23 @@
 """Finding messages, and the case for those that were given up."""
 
-from datetime import datetime
-from typing import Any, NamedTuple
+from collections import Counter
+from datetime import datetime, timedelta
+from functools import partial
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
+from tallyhook_shared.cases.lookups import is_dismissed_for
 from tallyhook_shared.cases.store import close_causes
-from tallyhook_shared.database.pages import Page, PageRequest, read_page
-from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.pages import Page, PageRequest, read_newest, read_page
+from tallyhook_shared.database.statements import IN_SCOPE, by_name, execute
 from tallyhook_shared.domain.cases import cause
 from tallyhook_shared.domain.deliveries import MessageState
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.queue.channels import destination_channel
 from tallyhook_shared.queue.lookups import subjects_of
+
+newest_messages = partial(read_newest, "tallyhook.messages")
 
 
 class MessageFilter(NamedTuple):
@@ -44,15 +49,32 @@ class StoredMessage(NamedTuple):
     environment: str
 
 
+_SELECT = f"SELECT {', '.join(StoredMessage._fields)} FROM tallyhook.messages"
+
+
 def list_messages(
     connection: Connection, scope: Scope, page_request: PageRequest, which: MessageFilter
 ) -> Page[StoredMessage]:
-    select = f"SELECT {', '.join(StoredMessage._fields)} FROM tallyhook.messages"
+    select = _SELECT
     if which.state == "pending":  # the queue is small, however long the history is
         select += f" WHERE id = ANY (ARRAY({subjects_of('message')}))"
     elif which.state in (None, "delivered") and not (which.order_no or which.id or which.message_id):
         select += " WHERE id > 0"  # opens the index on merchant and environment, which a lookup must not use
-    return read_page(connection, select, page_request, _message, **scope._asdict(), **which._asdict())
+    return read_page(connection, select, page_request, by_name(StoredMessage), **scope._asdict(), **which._asdict())
+
+
+def warnings_of_user(connection: Connection, scope: Scope, page: PageRequest, user_id: str) -> Page[StoredMessage]:
+    select = f"{_SELECT} WHERE type = 'liquidation.warning'"
+    return read_page(connection, select, page, by_name(StoredMessage), **scope._asdict(), user_id=user_id)
+
+
+def undelivered(connection: Connection, scope: Scope) -> Counter[tuple[str, MessageState]]:
+    """Count the messages that were given up or lack a contact, by destination and state."""
+    select = f"""
+        SELECT destination, state, count(*) FROM tallyhook.messages
+        WHERE state IN ('no_contact', 'failed') AND {IN_SCOPE} GROUP BY 1, 2
+    """
+    return Counter({(destination, state): count for destination, state, count in execute(connection, select, scope)})
 
 
 def read_body(connection: Connection, id: int) -> str:
@@ -72,9 +94,5 @@ def close_given_up(connection: Connection, scope: Scope, destination: str, resol
 
 def lift_old_dismissal(connection: Connection, scope: Scope, destination: str) -> None:
     """End a dismissal of that case after a day. A longer one would hide every message that is given up later."""
-    select = "SELECT cause FROM tallyhook.cases WHERE cause = :cause AND closed_at < now() - interval '1 day'"
-    close_causes(connection, execute(connection, select, cause=given_up_cause(scope, destination)).scalars().all(), "")
-
-
-def _message(row: Row[*tuple[Any, ...]]) -> StoredMessage:
-    return StoredMessage(**row._asdict())
+    if is_dismissed_for(connection, given_up := given_up_cause(scope, destination), timedelta(days=1)):
+        close_causes(connection, [given_up], "")

@@ -2,8 +2,8 @@
 
 from sqlalchemy import Connection
 
+from tallyhook_shared.cases.lookups import causes_of_kind
 from tallyhook_shared.cases.store import close_causes, open_cases
-from tallyhook_shared.database.statements import execute
 from tallyhook_shared.domain.cases import NewCase, cause
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.queue.backlog import waiting_messages
@@ -23,15 +23,8 @@ def watch_removed_destinations(connection: Connection, settings: Settings) -> bo
     ]
     stranded = waiting_messages(connection, but=known)
     lasting = [cause("destination_down", about) for about in (*known, *(row.channel + _REMOVED for row in stranded))]
-    gone = execute(
-        connection,
-        """
-        SELECT cause FROM tallyhook.cases
-        WHERE cause >= 'destination_down:' AND cause < 'destination_down;' AND cause <> ALL (:lasting)
-        """,
-        lasting=lasting,
-    )
-    close_causes(connection, gone.scalars().all(), "the settings or the waiting messages have changed")
+    gone = causes_of_kind(connection, "destination_down", but=lasting)
+    close_causes(connection, gone, "the settings or the waiting messages have changed")
     cases = []
     for row in (row for row in stranded if row.overdue_seconds > 30):
         scope, name = Scope(row.agent_code, row.environment), row.destination

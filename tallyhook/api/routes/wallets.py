@@ -19,13 +19,7 @@ operations = Operations()
 async def create_adjustment(call: Call[LenientQuery, NewAdjustment]) -> JSONResponse:
     """Add to a user's available balance, or take from it, once for each reference."""
     new = call.body
-    adjustment = Adjustment(
-        reference=new.reference,
-        user_id=new.user_id,
-        currency=new.currency,
-        amount=new.amount,
-        by=call.actor(new.reason),
-    )
+    adjustment = Adjustment(new.reference, new.user_id, new.currency, new.amount, call.actor(new.reason))
     adjusted = await call.services.saver.save(Save(call.scope, adjustment, call.is_replay))
     assert isinstance(adjusted, SavedAdjustment)
     view = plain(adjusted.entry)
@@ -42,26 +36,15 @@ async def get_balances(call: Call[Paging, None]) -> JSONResponse:
 @operations.add("GET", "/users/{user_id}/entries", "read", responses.EntryList)
 async def get_entries(call: Call[EntryFilter, None]) -> JSONResponse:
     """Read a user's statement, newest first."""
-    return await _list_entries(call, call.path("user_id"))
+    return await _list_entries(call, user_id=call.path("user_id"))
 
 
 @operations.add("GET", "/entries", "read", responses.EntryList)
 async def get_all_entries(call: Call[AllEntriesFilter, None]) -> JSONResponse:
     """List the entries of all users, newest first."""
-    return await _list_entries(call, call.query.user_id)
+    return await _list_entries(call)
 
 
-async def _list_entries(call: Call[EntryFilter, None], user_id: str | None) -> JSONResponse:
-    query = call.query
-    return await call.answer_with_page(
-        lambda connection: list_entries(
-            connection,
-            call.scope,
-            query.page_request,
-            user_id=user_id,
-            currency=query.currency,
-            direction=query.direction,
-            since=query.since,
-            until=query.until,
-        )
-    )
+async def _list_entries(call: Call[EntryFilter, None], **whose: str) -> JSONResponse:
+    page, filters = call.query.page_request, call.query.filters | whose
+    return await call.answer_with_page(lambda connection: list_entries(connection, call.scope, page, **filters))

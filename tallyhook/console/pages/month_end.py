@@ -12,6 +12,7 @@ from tallyhook.console.requests import ConsoleRequest
 from tallyhook.operations.reports import exports, movements
 from tallyhook.operations.reports.periods import Period, find_zone, period_of, zone_names
 from tallyhook_shared.audits.summary import last_audit
+from tallyhook_shared.domain.views import plain
 from tallyhook_shared.errors import Refused
 
 _SETTLES_IN = timedelta(minutes=1)  # an entry is dated by the start of its transaction
@@ -20,10 +21,7 @@ _SETTLES_IN = timedelta(minutes=1)  # an entry is dated by the start of its tran
 def show(request: ConsoleRequest) -> Response:
     period = _period(request)
     with request.database.transaction() as connection:
-        lines = [
-            each.view(by_direction=True)
-            for each in movements.report(connection, request.scope, period, by_direction=True)
-        ]
+        lines = plain(list(movements.report(connection, request.scope, period, by_direction=True)))
         audit = last_audit(connection, request.scope)
     now = datetime.now(UTC)
     return request.show(

@@ -11,6 +11,7 @@ from tallyhook.operations.lookups import overview as summary
 from tallyhook.operations.lookups import search as lookup
 from tallyhook_shared.cases.store import list_cases
 from tallyhook_shared.database.pages import PageRequest
+from tallyhook_shared.search import Hit
 
 _NAMED_BY = {"order": "no", "user": "id", "notification": "key", "refusal": "key"}
 
@@ -31,7 +32,7 @@ def search(request: ConsoleRequest) -> Response:
     """Search wherever the operator may look. What is found elsewhere is listed apart, and never opened unasked."""
     text = request.fields.get("q", "")
     places = {place.scope: place for place in (request.place, *request.access.places)}
-    found: dict[Place, list[tuple[lookup.Hit, str]]] = {place: [] for place in places.values()}
+    found: dict[Place, list[tuple[Hit, str]]] = {place: [] for place in places.values()}
     with request.database.transaction() as connection:
         for hit in lookup.search(connection, list(places), text):
             found[places[hit.scope]].append((hit, _address(places[hit.scope], hit)))
@@ -42,7 +43,7 @@ def search(request: ConsoleRequest) -> Response:
     return request.show("search", text=text, hits=hits, elsewhere=elsewhere, most=lookup.MOST_HITS)
 
 
-def _address(place: Place, hit: lookup.Hit) -> str:
+def _address(place: Place, hit: Hit) -> str:
     if hit.kind == "adjustment":
         return place.url("user", id=hit.user_id, reference=hit.name)
     return place.url(hit.kind, **{_NAMED_BY[hit.kind]: hit.name})

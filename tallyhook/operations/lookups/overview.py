@@ -1,16 +1,19 @@
 """The state of one merchant's environment at a glance. It counts items, where Flower counts batches."""
 
+from collections import Counter
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook.operations.proposals import count_waiting
-from tallyhook_shared.database.statements import IN_SCOPE, execute
+from tallyhook_shared.cases.lookups import count_open_cases as count_open_cases
+from tallyhook_shared.cases.lookups import count_waiting
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.deliveries import MessageState
 from tallyhook_shared.domain.recovery import NEXT_STEP
 from tallyhook_shared.domain.scope import Scope
+from tallyhook_shared.ledger.statements import total_held
+from tallyhook_shared.messages.store import undelivered
 from tallyhook_shared.notifications.traffic import Traffic, read_traffic
 from tallyhook_shared.orders.confirming import count_unconfirmed
 from tallyhook_shared.orders.sending import Pause, read_pause
@@ -42,7 +45,7 @@ def overview(connection: Connection, settings: Settings, scope: Scope) -> Overvi
     return Overview(
         lanes=backlog_by_lane(connection, scope),
         open_cases=count_open_cases(connection, scope),
-        held=_totals(connection, scope, "balances", "currency", "sum(held)", "held <> 0"),
+        held=total_held(connection, scope),
         no_contact_messages=messages.get("no_contact", 0),
         failed_messages=messages.get("failed", 0),
         traffic=read_traffic(connection, scope),
@@ -54,17 +57,8 @@ def overview(connection: Connection, settings: Settings, scope: Scope) -> Overvi
     )
 
 
-def count_open_cases(connection: Connection, scope: Scope) -> dict[CaseKind, int]:
-    return _totals(connection, scope, "cases", "kind", "count(*)", "closed_at IS NULL")
-
-
 def count_undelivered(connection: Connection, scope: Scope) -> dict[MessageState, int]:
-    return _totals(connection, scope, "messages", "state", "count(*)", "state IN ('no_contact', 'failed')")
-
-
-def _totals(connection: Connection, scope: Scope, table: str, by: str, total: str, where: str) -> dict[Any, Any]:
-    select = f"""
-        SELECT {by} AS name, {total} AS total FROM tallyhook.{table} WHERE {where} AND {IN_SCOPE}
-        GROUP BY name ORDER BY name
-    """
-    return {row.name: row.total for row in execute(connection, select, scope)}
+    totals = Counter[MessageState]()
+    for (_, state), count in undelivered(connection, scope).items():
+        totals[state] += count
+    return dict(sorted(totals.items()))

@@ -3,35 +3,22 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from sqlalchemy import Connection
 
 from tallyhook.operations.lookups import events
-from tallyhook.operations.lookups.events import MOST_EVENTS, Event
-from tallyhook.operations.previews import families_of
-from tallyhook_shared.database.statements import execute
+from tallyhook.operations.lookups.events import Event, EventKind
+from tallyhook_shared.database.pages import MOST_NEWEST
 from tallyhook_shared.domain.orders import Order, OrderName
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
+from tallyhook_shared.notifications.lookups import notifications_of_order
 from tallyhook_shared.notifications.store import Notification, read_body, require_notification
 from tallyhook_shared.orders import store
+from tallyhook_shared.orders.lookups import reversals_of
 from tallyhook_shared.outbox.announcements import Announcement
 from tallyhook_shared.queue.lookups import due_at
-
-# What one transaction writes has one time. Within it, causes come before their effects.
-_WITHIN_A_COMMIT = (
-    "saved",
-    "action",
-    "call",
-    "delivery",
-    "refusal",
-    "outcome",
-    "entry",
-    "case",
-    "message",
-    "message_update",
-)
 
 
 class Timeline(NamedTuple):
@@ -64,8 +51,7 @@ def order_timeline(connection: Connection, scope: Scope, order_no: str) -> Timel
     order = store.find(connection, name)
     if order and order.environment != scope.environment:
         raise Refused("NOT_FOUND", f"the order {order_no} is in the {order.environment} environment")
-    select = "SELECT id FROM tallyhook.notifications WHERE order_no = :order_no AND agent_code = :agent_code"
-    notification_ids = execute(connection, select, name).scalars().all()
+    notification_ids = notifications_of_order(connection, name)
     found = events.deliveries(connection, notification_ids) + events.outcomes(connection, notification_ids)
     for read in (events.refusals, events.messages, events.cases, events.actions):
         found += read(connection, **name._asdict())
@@ -75,9 +61,8 @@ def order_timeline(connection: Connection, scope: Scope, order_no: str) -> Timel
             raise unknown
         return Timeline(order_no, None, None, [], None, in_order(found), _is_cut(found))
     found += [events.saved(connection, order), *events.calls(connection, order), *events.entries(connection, order)]
-    (family,) = families_of(connection, [order])
-    original, reversals = (family.original, []) if order.is_reversal else (None, list(family.reversals))
-    next_call_at = due_at(connection, order.id)
+    original = store.by_id(connection, [order.original_id])[order.original_id] if order.original_id else None
+    reversals, next_call_at = reversals_of(connection, order), due_at(connection, order.id)
     return Timeline(order_no, order, original, reversals, next_call_at, in_order(found), _is_cut(found))
 
 
@@ -109,7 +94,7 @@ def find_notification(connection: Connection, scope: Scope, key: str) -> Notific
 
 
 def in_order(found: Iterable[Event]) -> list[Event]:
-    return sorted(found, key=lambda event: (event.at, _WITHIN_A_COMMIT.index(event.kind)))
+    return sorted(found, key=lambda event: (event.at, get_args(EventKind).index(event.kind)))
 
 
 def _with_actions(connection: Connection, cases: list[Event]) -> list[Event]:
@@ -118,4 +103,4 @@ def _with_actions(connection: Connection, cases: list[Event]) -> list[Event]:
 
 def _is_cut(found: Iterable[Event]) -> bool:
     counts = Counter(event.kind for event in found if event.kind != "message_update")  # those come with their messages
-    return any(count >= MOST_EVENTS for count in counts.values())
+    return any(count >= MOST_NEWEST for count in counts.values())

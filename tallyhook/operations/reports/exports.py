@@ -14,32 +14,12 @@ from tallyhook.operations.reports import movements
 from tallyhook.operations.reports.periods import Period
 from tallyhook_shared.cases.actions import ActionFilter, LoggedAction, list_actions
 from tallyhook_shared.database.pages import PageRequest
-from tallyhook_shared.database.snapshots import stream
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.domain.views import plain
-from tallyhook_shared.ledger.actors import ACTOR
-from tallyhook_shared.ledger.subtotals import DIRECTION, SUMMED_UP_TO
+from tallyhook_shared.ledger.periods import AMOUNTS, ENTRY_COLUMNS, Line, read_entries
 
-_AMOUNTS = {name: f"e.{name}" for name in ("available", "held")} | {"total": "e.available + e.held"}
-_AMOUNTS |= {name: f"e.{name}" for name in ("available_after", "held_after")}
-_ENTRY_COLUMNS = {
-    "user_id": "e.user_id",
-    "id": "e.id",
-    "created_at": "e.created_at",
-    "currency": "e.currency",
-    "kind": "e.kind",
-    "direction": DIRECTION,
-    **{name: f"CAST(trim_scale({value}) AS text)" for name, value in _AMOUNTS.items()},
-    "order_no": "o.order_no",
-    "platform_order_id": "o.platform_order_id",
-    "reference": "e.reference",
-    "reason": "e.reason",
-    "actor": ACTOR,
-    "agent_code": "e.agent_code",
-    "environment": "e.environment",
-}
 _NUMBERS_AND_TIMES = {
-    *_AMOUNTS,
+    *AMOUNTS,
     "id",
     "case_id",
     "entries",
@@ -53,28 +33,13 @@ _BEFORE_INNER_FORMULA = re.compile(r'[;\t\r\n](?=[ "]*[-=+@])')
 
 def entries_csv(connection: Connection, scope: Scope, period: Period, *, excel: bool = False) -> Iterator[bytes]:
     """Every entry of the period, in the order of booking, with its time in the period's zone."""
-    rows = stream(
-        connection,
-        f"""
-        SELECT {", ".join(f"{value} AS {name}" for name, value in _ENTRY_COLUMNS.items())}
-        FROM tallyhook.entries AS e LEFT JOIN tallyhook.orders AS o ON o.id = e.order_id
-        WHERE e.id > coalesce((SELECT min(after_id) FROM tallyhook.subtotals WHERE last_at >= :start), {SUMMED_UP_TO})
-          AND e.id <= greatest((SELECT max(last_id) FROM tallyhook.subtotals WHERE first_at < :end),
-                               (SELECT max(id) FROM tallyhook.entries WHERE id > {SUMMED_UP_TO} AND created_at < :end))
-          AND e.agent_code = :agent_code AND e.environment = :environment
-          AND e.created_at >= :start AND e.created_at < :end
-        ORDER BY e.id
-        """,
-        **scope._asdict(),
-        **period._asdict(),
-    )
-    zone = period.start.tzinfo
+    rows, zone = read_entries(connection, scope, *period), period.start.tzinfo
     dated = ([user, id, at.astimezone(zone).isoformat(timespec="microseconds"), *rest] for user, id, at, *rest in rows)
-    return _csv(list(_ENTRY_COLUMNS), dated, excel)
+    return _csv(list(ENTRY_COLUMNS), dated, excel)
 
 
 def report_csv(
-    lines: Iterable[movements.Line],
+    lines: Iterable[Line],
     heading: Mapping[str, str],
     *,
     by_user: bool = False,
@@ -83,8 +48,9 @@ def report_csv(
 ) -> Iterator[bytes]:
     """A report. A file outlives its command line, so each row repeats the heading: whose money it is, and when."""
     columns = movements.columns(by_user=by_user, by_direction=by_direction)
-    views = (line.view(by_direction=by_direction) for line in lines)
-    return _csv([*columns, *heading], ([*map(view.get, columns), *heading.values()] for view in views), excel)
+    return _csv(
+        [*columns, *heading], ([*map(view.get, columns), *heading.values()] for view in map(plain, lines)), excel
+    )
 
 
 def actions_csv(connection: Connection, scope: Scope, which: ActionFilter, *, excel: bool = False) -> Iterator[bytes]:
