@@ -5,14 +5,7 @@ from typing import Annotated
 import typer
 
 from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_context
-from tallyhook.cli.output import (
-    Cursor,
-    Limit,
-    check_name,
-    print_fields,
-    print_json,
-    print_page,
-)
+from tallyhook.cli.output import Cursor, Limit, check_name, print_fields, print_json, print_page
 from tallyhook.cli.timelines import event_view, print_events
 from tallyhook.cli.times import Since, Until, check_period
 from tallyhook_shared.domain.orders import Status
@@ -20,6 +13,7 @@ from tallyhook_shared.domain.views import plain
 
 app = typer.Typer(help="The transfers that the merchant saved.")
 
+_COLUMNS = ("order_no", "user_id", "direction", "amount", "currency", "status", "reverses", "created_at")
 _MEANING = {
     "unconfirmed": "this result is not the platform's word, and the platform is still being asked",
     "disputed": "the platform says otherwise, and a case was opened",
@@ -46,35 +40,19 @@ def list_(
     from tallyhook_shared.orders import store
 
     check_period(since, until)
+    page_request = PageRequest(limit, cursor)
     with open_context(merchant, environment) as context, context.database.transaction() as connection:
         page = store.list_orders(
-            connection,
-            context.scope,
-            PageRequest(limit, cursor),
-            status,
-            user_id,
-            unconfirmed=unconfirmed,
-            since=since,
-            until=until,
+            connection, context.scope, page_request, status, user_id, unconfirmed=unconfirmed, since=since, until=until
         )
         views = store.views(connection, page.items)
     items = [view | {"confirmation": order.confirmation} for order, view in zip(page.items, views, strict=True)]
     if not as_json:
-        items = [
-            each | {"amount": each["amount"] or "all", "reverses": each.get("original_order_no")} for each in items
-        ]
-    columns = (
-        "order_no",
-        "user_id",
-        "direction",
-        "amount",
-        "currency",
-        "status",
-        "reverses",
-        "created_at",
-        "confirmation",
+        for each in items:
+            each.update(amount=each["amount"] or "all", reverses=each.get("original_order_no"))
+    print_page(
+        items, page.next_cursor, (*_COLUMNS, "confirmation"), title=f"Orders of {context.where}", as_json=as_json
     )
-    print_page(items, page.next_cursor, columns, title=f"Orders of {context.where}", as_json=as_json)
 
 
 @app.command()
@@ -90,10 +68,8 @@ def show(
     view = {"order_no": order_no, "environment": context.scope.environment, "saved": timeline.order is not None}
     if order := timeline.order:
         view |= order_view(order, timeline.original)
-        view |= {
-            "confirmation": order.confirmation,
-            "unconfirmed_since": plain(order.confirmation and order.unconfirmed_since),
-        }
+        view["confirmation"] = order.confirmation
+        view["unconfirmed_since"] = plain(order.confirmation and order.unconfirmed_since)
         view |= {"settled": order.settled, "saved_by": order.saved_by}
     view["next_call_at"] = plain(timeline.next_call_at)
     if as_json:

@@ -23,15 +23,13 @@ def prune(
     from tallyhook_shared.cases.actions import record_action
     from tallyhook_shared.maintenance.pruning import HISTORY, NONCES, Pruner
 
-    settings = load_settings()
+    settings, by = load_settings(), command_actor(operator, "retention")
     days = settings.retention_days if older_than is None else older_than
     pruners = [Pruner(sweep) for sweep in (*HISTORY, NONCES)]
     with open_database(settings) as database, progress() as bar:
         with database.transaction() as connection:  # first, so that a run which is cut short is on record too
             for scope in settings.scopes:
-                record_action(
-                    connection, scope, command_actor(operator, "retention"), "prune", f"older than {days} days"
-                )
+                record_action(connection, scope, by, "prune", f"older than {days} days")
         for pruner in pruners:
             row, more = bar.add_task(pruner.sweep.table, total=None), True
             while more:

@@ -48,7 +48,7 @@ def report(
         lines = movements.report(connection, scope, period, **split, user_id=user)
         views = ({name: view[name] for name in ("user_id", *columns)} for view in map(plain, lines))
         if as_csv or excel:
-            print_file(exports.report_csv(lines, period.heading(scope), **split, excel=excel))
+            print_file(exports.report_csv(lines, columns, period.heading(scope), excel=excel))
         elif as_json:
             print_json({**period.heading(scope), "items": list(views)})
         else:

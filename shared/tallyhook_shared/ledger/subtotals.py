@@ -26,27 +26,21 @@ _WRITERS = """
 
 def sum_next_block(connection: Connection) -> bool:
     """Store the sums of one more block, if it is full and can gain no entry. True if it did."""
-    block = execute(
-        connection,
-        f"""
+    select = f"""
         SELECT {SUMMED_UP_TO} AS after_id, id AS last_id FROM tallyhook.entries
         WHERE id > {SUMMED_UP_TO} ORDER BY id OFFSET :others LIMIT 1
-        """,
-        others=BLOCK - 1,
-    ).first()
+    """
+    block = execute(connection, select, others=BLOCK - 1).first()
     if block is None or not _outwait_writers(connection):
         return False
-    execute(
-        connection,
-        f"""
+    insert = f"""
         INSERT INTO tallyhook.subtotals (after_id, last_id, first_at, last_at, agent_code, environment, currency,
                                          direction, kind, entries, available, held)
         SELECT :after_id, :last_id, min(min(created_at)) OVER (), max(max(created_at)) OVER (),
                agent_code, environment, currency, {DIRECTION}, kind, count(*), sum(available), sum(held)
         FROM tallyhook.entries AS e WHERE id > :after_id AND id <= :last_id GROUP BY 5, 6, 7, 8, 9
-        """,
-        **block._mapping,
-    )
+    """
+    execute(connection, insert, **block._mapping)
     return True
 
 

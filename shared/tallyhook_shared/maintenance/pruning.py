@@ -120,9 +120,7 @@ class Pruner:
         columns = ", ".join(key)
         cutoff = execute(connection, "SELECT now() - :age", age=life or older_than).scalar_one()
         # Locking a row checks it again, so one that has just been replayed or refused anew stays.
-        last = execute(
-            connection,
-            f"""
+        statement = f"""
             WITH batch AS MATERIALIZED (
                 SELECT ctid, {columns}, {born} < :cutoff AS is_old FROM tallyhook.{table} AS r
                 WHERE ({columns}) > ({", ".join(f":{column}" for column in key)}) ORDER BY {columns} LIMIT :batch),
@@ -135,11 +133,8 @@ class Pruner:
             SELECT {columns}, (SELECT count(*) FROM removed) AS removed,
                    (SELECT count(*) = :batch AND bool_or(is_old) FROM batch) AS more
             FROM batch ORDER BY ({columns}) DESC LIMIT 1
-            """,
-            **self._after,
-            cutoff=cutoff,
-            batch=BATCH,
-        ).first()
+        """
+        last = execute(connection, statement, **self._after, cutoff=cutoff, batch=BATCH).first()
         self.removed += last.removed if last else 0
         self._after = {column: getattr(last, column) for column in key} if last and last.more else key
         return bool(last and last.more)

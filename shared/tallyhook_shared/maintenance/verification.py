@@ -37,12 +37,9 @@ _SELECTED = "agent_code = coalesce(:agent_code, agent_code) AND environment = co
 
 
 def count_rows(connection: Connection, selection: LedgerFilter) -> dict[str, int]:
-    return {
-        table: execute(
-            connection, f"SELECT count(*) FROM tallyhook.{table} WHERE {_SELECTED}", **selection._asdict()
-        ).scalar_one()
-        for table in ("balances", "entries", "orders")
-    }
+    tables = ("balances", "entries", "orders")
+    counts = ", ".join(f"(SELECT count(*) FROM tallyhook.{table} WHERE {_SELECTED}) AS {table}" for table in tables)
+    return execute(connection, f"SELECT {counts}", selection).one()._asdict()
 
 
 def _balances_equal_their_entries(connection: Connection, selection: LedgerFilter) -> Iterator[Discrepancy]:

@@ -27,41 +27,29 @@ def alerts_allowed(connection: Connection, scope: Scope, name: str, claimed: Col
     Those that other calls have in hand count as sent. A claim is committed before this is asked, so of two workers
     at least one sees the other's, and the bound needs no lock.
     """
-    used = execute(
-        connection,
-        f"""
+    select = f"""
         SELECT CASE WHEN count(*) >= :most THEN count(*) ELSE count(*) + (
             SELECT count(*) FROM ({LEASED_MESSAGES}) AS leased JOIN tallyhook.messages ON id = subject
             WHERE subject <> ALL (:claimed) AND type = 'case.opened') END
         FROM tallyhook.messages
         WHERE type = 'case.opened' AND state = 'delivered' AND finished_at BETWEEN now() - :period AND clock_timestamp()
           AND {IN_SCOPE} AND destination = :name
-        """,
-        scope,
-        name=name,
-        channel=channels.destination_channel(scope, name),
-        claimed=list(claimed),
-        most=MOST_ALERTS,
-        period=PERIOD,
-    ).scalar_one()
-    return max(0, MOST_ALERTS - int(used))
+    """
+    whose = {"name": name, "channel": channels.destination_channel(scope, name)}
+    used = execute(connection, select, scope, **whose, claimed=list(claimed), most=MOST_ALERTS, period=PERIOD)
+    return max(0, MOST_ALERTS - int(used.scalar_one()))
 
 
 def add_to_summary(connection: Connection, scope: Scope, name: str, kinds: Counter[str]) -> None:
     """Count cases into the summary that is waiting, or into a new one, which is delivered like any other message."""
     channel = channels.lock(connection, channels.destination_channel(scope, name))  # so none is claimed meanwhile
-    last = execute(
-        connection,
-        f"""
+    select = f"""
         SELECT id, body, least(finished_at, now()) AS sent_at, {has_untried_task("id")} AS is_waiting
         FROM tallyhook.messages
         WHERE type = :type AND {IN_SCOPE} AND destination = :name
         ORDER BY id DESC LIMIT 1
-        """,
-        scope,
-        name=name,
-        type=SUMMARY,
-    ).first()
+    """
+    last = execute(connection, select, scope, name=name, type=SUMMARY).first()
     if last and last.is_waiting:
         body = _body(scope, kinds + Counter(orjson.loads(last.body)["data"]["kinds"]))
         rewrite(connection, last.id, body)

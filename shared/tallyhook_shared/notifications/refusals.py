@@ -42,19 +42,15 @@ class Refusal(NamedTuple):
 
 
 def read_refusals(connection: Connection, ids: Collection[int]) -> list[Refusal]:
-    rows = execute(
-        connection,
-        """
+    select = """
         SELECT r.id, agent_code, environment, result, message, key, r.order_no, r.headers, r.body, r.body_sha256,
                count AS deliveries, first_at, last_at, n.body_sha256 AS accepted_sha256, d.body AS accepted_body
         FROM tallyhook.refusals AS r
         LEFT JOIN tallyhook.notifications AS n USING (key, agent_code, environment)
         LEFT JOIN tallyhook.deliveries AS d ON d.notification_id = n.id AND d.id = n.id
         WHERE r.id = ANY (:ids) ORDER BY r.id
-        """,
-        ids=list(ids),
-    )
-    return rows_as(Refusal, rows)
+    """
+    return rows_as(Refusal, execute(connection, select, ids=list(ids)))
 
 
 class RefusalIdentity(NamedTuple):

@@ -2,12 +2,21 @@
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from tallyhook_shared.database.pages import Page, PageRequest, read_page
-from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, execute, rows_as
+from tallyhook_shared.database.statements import (
+    IN_SCOPE,
+    as_array,
+    as_json,
+    by_name,
+    execute,
+    first_as,
+    insert_rows,
+    rows_as,
+)
 from tallyhook_shared.domain.orders import OrderName
 from tallyhook_shared.domain.scope import Environment, Scope
 from tallyhook_shared.errors import Refused
@@ -82,18 +91,14 @@ _SELECT_PENDING = f"{_SELECT} WHERE n.id = ANY (ARRAY({_QUEUED})) AND o.state IS
 
 
 def read_received(connection: Connection, ids: Collection[int]) -> list[StoredCallback]:
-    rows = execute(
-        connection,
-        """
+    select = """
         SELECT id, agent_code, environment, key, event, order_no, encode(body_sha256, 'hex') AS body_sha256,
                date_part('epoch', now() - received_at) AS age,
                (SELECT true FROM tallyhook.outcomes WHERE notification_id = n.id) IS NOT NULL AS was_seen,
                (SELECT body FROM tallyhook.deliveries AS d WHERE d.notification_id = n.id AND d.id = n.id) AS body
         FROM tallyhook.notifications AS n WHERE id = ANY (:ids) ORDER BY id
-        """,
-        ids=as_array(ids),
-    )
-    return rows_as(StoredCallback, rows)
+    """
+    return rows_as(StoredCallback, execute(connection, select, ids=as_array(ids)))
 
 
 def find_notifications(connection: Connection, ids: Collection[int]) -> list[CallbackIdentity]:
@@ -102,15 +107,9 @@ def find_notifications(connection: Connection, ids: Collection[int]) -> list[Cal
 
 
 def record_outcomes(connection: Connection, outcomes: Mapping[int, CallbackOutcome]) -> None:
-    execute(
-        connection,
-        """
-        INSERT INTO tallyhook.outcomes (notification_id, state, note)
-        SELECT * FROM json_to_recordset(:outcomes) AS new (id bigint, state text, note text)
-        ON CONFLICT (notification_id) DO UPDATE SET state = excluded.state, note = excluded.note, processed_at = now()
-        """,
-        outcomes=as_json([{"id": id, "state": state, "note": note} for id, (state, note) in outcomes.items()]),
-    )
+    rows = [{"notification_id": id, "state": state, "note": note} for id, (state, note) in outcomes.items()]
+    changes = "state = excluded.state, note = excluded.note, processed_at = now()"
+    insert_rows(connection, "tallyhook.outcomes", rows, f"ON CONFLICT (notification_id) DO UPDATE SET {changes}")
 
 
 def requeue_unapplied(connection: Connection, agent_code: str, order_nos: Collection[str]) -> None:
@@ -126,21 +125,17 @@ def unapplied(connection: Connection, names: Collection[OrderName]) -> dict[task
     if not names:
         return {}
     # The subqueries keep each lookup on its index, whatever the statistics say.
-    rows = execute(
-        connection,
-        """
+    select = """
         SELECT id, agent_code, environment, order_no FROM jsonb_array_elements(:names) AS name, LATERAL (
             SELECT * FROM tallyhook.notifications WHERE order_no = name ->> 1 AND agent_code = name ->> 0 OFFSET 0) AS n
         WHERE (SELECT state FROM tallyhook.outcomes WHERE notification_id = n.id) IS DISTINCT FROM 'processed'
           AND (SELECT true FROM tallyhook.deliveries AS d WHERE d.notification_id = n.id AND d.id = n.id)
-        """,
-        names=as_json([tuple(name) for name in set(names)]),
-    )
-    found = {}
-    for row in rows:
-        task = tasks.NewTask(row.id, "notification", row.agent_code, row.environment, "funds")
-        found[task] = OrderName(row.agent_code, row.order_no)
-    return found
+    """
+    rows = execute(connection, select, names=as_json([tuple(name) for name in set(names)]))
+    return {
+        tasks.NewTask(id, "notification", agent_code, environment, "funds"): OrderName(agent_code, order_no)
+        for id, agent_code, environment, order_no in rows
+    }
 
 
 def list_notifications(
@@ -151,22 +146,18 @@ def list_notifications(
     order_no: str | None = None,
 ) -> Page[Notification]:
     select, outcome = (_SELECT_PENDING, None) if state == "pending" else (_SELECT_LISTED, state)
-    return read_page(
-        connection, select, page_request, _notification, **scope._asdict(), outcome=outcome, order_no=order_no
-    )
+    filters = {**scope._asdict(), "outcome": outcome, "order_no": order_no}
+    return read_page(connection, select, page_request, by_name(Notification), **filters)
 
 
 def require_notification(connection: Connection, scope: Scope, key: str) -> Notification:
-    for found in read_page(connection, _SELECT, PageRequest(1), _notification, **scope._asdict(), key=key).items:
-        return found
-    raise Refused("NOT_FOUND", f"there is no {scope.environment} notification {key}")
+    found = first_as(Notification, execute(connection, f"{_SELECT} WHERE key = :key AND {IN_SCOPE}", scope, key=key))
+    if found is None:
+        raise Refused("NOT_FOUND", f"there is no {scope.environment} notification {key}")
+    return found
 
 
 def read_body(connection: Connection, notification_id: int) -> bytes | None:
     """The exact bytes of a notification, unless they were pruned."""
     select = "SELECT body FROM tallyhook.deliveries WHERE notification_id = :id AND id = :id"
     return execute(connection, select, id=notification_id).scalar()
-
-
-def _notification(row: Row[*tuple[Any, ...]]) -> Notification:
-    return Notification._make(getattr(row, field) for field in Notification._fields)

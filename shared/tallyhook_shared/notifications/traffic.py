@@ -40,9 +40,7 @@ class Traffic(NamedTuple):
 
 def count_traffic(connection: Connection) -> bool:
     """Count the next batch; true if there are more. It stays behind any id whose commit may still be under way."""
-    counted = execute(
-        connection,
-        f"""
+    statement = f"""
         WITH next AS MATERIALIZED (SELECT * FROM ({_UNCOUNTED.format(order="")}) AS u ORDER BY id LIMIT :batch),
         settled AS (
             SELECT * FROM next
@@ -54,23 +52,16 @@ def count_traffic(connection: Connection) -> bool:
             ON CONFLICT (hour, agent_code, environment, result)
             DO UPDATE SET count = t.count + excluded.count, last_id = excluded.last_id)
         SELECT count(*) FROM settled
-        """,
-        batch=BATCH,
-    )
+    """
+    counted = execute(connection, statement, batch=BATCH)
     return bool(counted.scalar() == BATCH)
 
 
 def read_traffic(connection: Connection, scope: Scope) -> Traffic:
     """The last day's callbacks. A refused body keeps only its first and last time, so repeats count at the last."""
-    starts = execute(
-        connection,
-        "SELECT date_trunc('hour', now()) - ago * interval '1 hour' FROM generate_series(:hours - 1, 0, -1) AS ago",
-        hours=HOURS,
-    )
-    counts: dict[datetime, dict[str, int]] = {start: {} for start in starts.scalars()}
-    rows = execute(
-        connection,
-        f"""
+    hours = "SELECT date_trunc('hour', now()) - ago * interval '1 hour' FROM generate_series(:hours - 1, 0, -1) AS ago"
+    counts: dict[datetime, dict[str, int]] = {start: {} for (start,) in execute(connection, hours, hours=HOURS)}
+    statement = f"""
         WITH newest AS MATERIALIZED (
             SELECT date_trunc('hour', received_at) AS hour, agent_code, environment, result, count(*)
             FROM ({_UNCOUNTED.format(order="DESC")}) AS u GROUP BY 1, 2, 3, 4)
@@ -82,11 +73,8 @@ def read_traffic(connection: Connection, scope: Scope) -> Traffic:
                         FROM tallyhook.refusals, LATERAL (VALUES (first_at, 1), (last_at, count - 1)) AS r (at, times)
                         WHERE last_at >= :since AND times > 0) AS counts
         WHERE hour >= :since AND {IN_SCOPE} GROUP BY 1, 2
-        """,
-        **scope._asdict(),
-        since=min(counts),
-        batch=BATCH,
-    ).all()
+    """
+    rows = execute(connection, statement, scope, since=min(counts), batch=BATCH).all()
     for row in rows:
         if row.hour in counts:  # a transaction that began after this one may be in the next hour
             counts[row.hour][row.result] = row.callbacks

@@ -68,27 +68,7 @@ def write(connection: Connection, messages: Sequence[NewMessage]) -> None:
     """Store a copy of each message for each of its destinations, and queue them. A body travels only once."""
     if not messages:
         return
-    rows = [
-        {
-            "agent_code": each.scope.agent_code,
-            "environment": each.scope.environment,
-            "destinations": each.destinations,
-            "message_id": each.message_id,
-            "type": each.type,
-            "order_no": each.order_no,
-            "user_id": each.user_id,
-            "body": each.body,
-            "lane": lane_of(each.type),
-            "channel_prefix": destination_channel(each.scope, ""),
-            "priority": each.priority,
-            "delay": each.delay,
-            "occurred_at": each.occurred_at,
-        }
-        for each in messages
-    ]
-    tasks.add_with_subjects(
-        connection,
-        """
+    copies = """
         new AS MATERIALIZED (
             SELECT nextval('tallyhook.ids') AS subject, 'message' AS kind, channel_prefix || destination AS channel, *
             FROM (SELECT unnest(destinations) AS destination, * FROM json_to_recordset(:rows) AS given (
@@ -100,7 +80,12 @@ def write(connection: Connection, messages: Sequence[NewMessage]) -> None:
                 (id, agent_code, environment, destination, message_id, type, order_no, user_id, body, occurred_at)
             SELECT subject, agent_code, environment, destination, message_id, type, order_no, user_id, body, occurred_at
             FROM new)
-        """,
-        {lane_of(each.type) for each in messages if not each.delay},
-        rows=as_json(rows),
-    )
+    """
+    due_lanes = {lane_of(each.type) for each in messages if not each.delay}
+    tasks.add_with_subjects(connection, copies, due_lanes, rows=as_json(list(map(_row, messages))))
+
+
+def _row(message: NewMessage) -> dict[str, object]:
+    row = message._asdict()
+    scope = row.pop("scope")
+    return {**row, **scope._asdict(), "lane": lane_of(message.type), "channel_prefix": destination_channel(scope, "")}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, execute, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, execute, rows_as, rows_of
 from tallyhook_shared.domain.deliveries import MessageState, OutgoingMessage
 from tallyhook_shared.domain.orders import OrderName
 from tallyhook_shared.domain.scope import Environment, Scope
@@ -40,73 +40,55 @@ def find_messages(connection: Connection, ids: Collection[int]) -> list[Envelope
 
 
 def read_outgoing(connection: Connection, ids: Collection[int]) -> dict[int, OutgoingMessage]:
-    rows = execute(
-        connection,
-        """
+    select = """
         SELECT id, message_id, type, user_id, body, attempts, queued_at < now() - :retry_for AS expired,
                NULL AS contact, false AS surplus
         FROM tallyhook.messages WHERE id = ANY (:ids)
-        """,
-        ids=as_array(ids),
-        retry_for=RETRY_FOR,
-    )
+    """
+    rows = execute(connection, select, ids=as_array(ids), retry_for=RETRY_FOR)
     return {message.id: message for message in rows_as(OutgoingMessage, rows)}
 
 
 def record_attempts(connection: Connection, attempts: Mapping[int, Attempt]) -> None:
-    execute(
-        connection,
-        """
+    update = f"""
         UPDATE tallyhook.messages AS m
-        SET state = a.state, attempts = m.attempts + 1, last_error = coalesce(a.error, m.last_error),
+        SET state = a.state, attempts = m.attempts + 1, last_error = coalesce(a.last_error, m.last_error),
             finished_at = CASE WHEN a.state <> 'pending' THEN now() END
-        FROM json_to_recordset(:attempts) AS a (id bigint, state text, error text) WHERE m.id = a.id
-        """,
-        attempts=as_json([{"id": id, "state": state, "error": error} for id, (state, error) in attempts.items()]),
-    )
+        FROM {rows_of("tallyhook.messages")} AS a WHERE m.id = a.id
+    """
+    rows = [{"id": id, "state": state, "last_error": error} for id, (state, error) in attempts.items()]
+    execute(connection, update, rows=as_json(rows))
 
 
 def fail(connection: Connection, ids: Collection[int], reason: str) -> None:
     """Keep these messages as failed, for replay. The caller removes their tasks."""
-    execute(
-        connection,
-        """
+    update = """
         UPDATE tallyhook.messages SET state = 'failed', finished_at = now(), last_error = :reason
         WHERE id = ANY (:ids)
-        """,
-        ids=as_array(ids),
-        reason=reason,
-    )
+    """
+    execute(connection, update, ids=as_array(ids), reason=reason)
 
 
 def reopen(connection: Connection, ids: Collection[int]) -> None:
     """Make finished messages pending, with another three days. The caller queues their tasks."""
-    execute(
-        connection,
-        """
+    update = """
         UPDATE tallyhook.messages SET state = 'pending', queued_at = now(), finished_at = NULL
         WHERE id = ANY (:ids) AND state <> 'pending'
-        """,
-        ids=as_array(ids),
-    )
+    """
+    execute(connection, update, ids=as_array(ids))
 
 
 def remove_updates(connection: Connection, orders: Collection[OrderName], since: datetime) -> Sequence[int]:
     """Remove the waiting `order.updated` that were written since then. The caller removes their tasks."""
-    removed = execute(
-        connection,
-        """
+    delete = """
         DELETE FROM tallyhook.messages WHERE id = ANY (ARRAY(
             SELECT id FROM jsonb_array_elements(:names) AS name, LATERAL (
                 SELECT id FROM tallyhook.messages
                 WHERE order_no = name ->> 1 AND agent_code = name ->> 0 AND created_at >= :since
                   AND type || ' ' || state = 'order.updated pending' OFFSET 0) AS waiting))
         RETURNING id
-        """,
-        names=as_json([tuple(name) for name in orders]),
-        since=since,
-    )
-    return removed.scalars().all()
+    """
+    return execute(connection, delete, names=as_json([tuple(name) for name in orders]), since=since).scalars().all()
 
 
 def rewrite(connection: Connection, id: int, body: str) -> None:
@@ -118,9 +100,7 @@ def readdress(
     connection: Connection, scope: Scope, old: str, new: str, types: Collection[str], waiting: Collection[int]
 ) -> Sequence[int]:
     """Give `new` the `waiting` and the undelivered messages of `old` that it lacks. The caller moves their tasks."""
-    moved = execute(
-        connection,
-        f"""
+    update = f"""
         UPDATE tallyhook.messages AS m SET destination = :new, queued_at = now()
         WHERE (id, state) IN (
                 SELECT unnest(CAST(:waiting AS bigint[])), 'pending' UNION ALL
@@ -128,11 +108,6 @@ def readdress(
           AND {IN_SCOPE} AND type = ANY (:types)
           AND NOT EXISTS (SELECT FROM tallyhook.messages WHERE message_id = m.message_id AND destination = :new)
         RETURNING id
-        """,
-        **scope._asdict(),
-        old=old,
-        new=new,
-        types=list(types),
-        waiting=as_array(waiting),
-    )
+    """
+    moved = execute(connection, update, scope, old=old, new=new, types=list(types), waiting=as_array(waiting))
     return moved.scalars().all()

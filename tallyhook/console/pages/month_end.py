@@ -40,7 +40,9 @@ def report_file(request: ConsoleRequest) -> Response:
 
     def make(connection: Connection) -> Iterator[bytes]:
         lines = movements.report(connection, request.scope, period, by_direction=True)
-        return exports.report_csv(lines, period.heading(request.scope), by_direction=True, excel=True)
+        return exports.report_csv(
+            lines, movements.columns(by_direction=True), period.heading(request.scope), excel=True
+        )
 
     return download(request, _file_name("report", period), make)
 

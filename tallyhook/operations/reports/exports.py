@@ -10,7 +10,6 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from tallyhook.operations.reports import movements
 from tallyhook.operations.reports.periods import Period
 from tallyhook_shared.cases.actions import ActionFilter, LoggedAction, list_actions
 from tallyhook_shared.database.pages import PageRequest
@@ -39,18 +38,11 @@ def entries_csv(connection: Connection, scope: Scope, period: Period, *, excel: 
 
 
 def report_csv(
-    lines: Iterable[Line],
-    heading: Mapping[str, str],
-    *,
-    by_user: bool = False,
-    by_direction: bool = False,
-    excel: bool = False,
+    lines: Iterable[Line], columns: Sequence[str], heading: Mapping[str, str], *, excel: bool = False
 ) -> Iterator[bytes]:
     """A report. A file outlives its command line, so each row repeats the heading: whose money it is, and when."""
-    columns = movements.columns(by_user=by_user, by_direction=by_direction)
-    return _csv(
-        [*columns, *heading], ([*map(view.get, columns), *heading.values()] for view in map(plain, lines)), excel
-    )
+    rows = ([*map(plain(line).get, columns), *heading.values()] for line in lines)
+    return _csv([*columns, *heading], rows, excel)
 
 
 def actions_csv(connection: Connection, scope: Scope, which: ActionFilter, *, excel: bool = False) -> Iterator[bytes]:
