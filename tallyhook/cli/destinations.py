@@ -30,7 +30,7 @@ _UNCONFIRMED = (
 @app.command("list")
 def list_(merchant: MerchantOption = None, env: EnvironmentOption = None, as_json: JsonOption = False) -> None:
     """List destinations with their health and their undelivered messages."""
-    from tallyhook_shared.messages.destinations import DestinationStatus, list_destinations
+    from tallyhook_shared.destinations import DestinationStatus, list_destinations
 
     with open_context(merchant, env) as (settings, scope, database), database.transaction() as connection:
         listed = list_destinations(connection, settings, scope)
@@ -51,8 +51,8 @@ def try_(
 ) -> None:
     """Send a test message now, and exit 1 if it fails. What a Python handler writes is rolled back."""
     from tallyhook_shared.cases.actions import record_action
-    from tallyhook_shared.messages.contacts import read_contacts
-    from tallyhook_shared.messages.destinations import find_destination
+    from tallyhook_shared.destinations import find_destination
+    from tallyhook_shared.outbox.contacts import read_contacts
     from tallyhook_shared.recovery import gate
     from tallyhook_workers.destinations.trial import is_confirmed, send_trial
 
@@ -138,7 +138,7 @@ def discard(
 ) -> None:
     """Stop trying the messages that wait for a destination. They are counted first, and kept as failed."""
     from tallyhook.operations import destinations
-    from tallyhook_shared.messages.destinations import find_destination
+    from tallyhook_shared.destinations import find_destination
 
     with open_context(merchant, env) as (settings, scope, database):
         with database.transaction() as connection:

@@ -23,7 +23,7 @@ from tallyhook_shared.errors import Refused
 from tallyhook_shared.text import is_name
 
 if TYPE_CHECKING:
-    from tallyhook_shared.messages.store import MessageFilter
+    from tallyhook_shared.outbox.lookups import MessageFilter
 
 app = typer.Typer(help="Messages to destinations.")
 
@@ -52,7 +52,7 @@ def list_(
 ) -> None:
     """List messages, newest first."""
     from tallyhook_shared.database.pages import PageRequest
-    from tallyhook_shared.messages.store import MessageFilter, list_messages
+    from tallyhook_shared.outbox.lookups import MessageFilter, list_messages
 
     with open_context(merchant, env) as (_, scope, database), database.transaction() as connection:
         page = list_messages(
@@ -71,7 +71,7 @@ def show(
 ) -> None:
     """Show a message with its body."""
     from tallyhook_shared.database.pages import PageRequest
-    from tallyhook_shared.messages.store import MessageFilter, list_messages, read_body
+    from tallyhook_shared.outbox.lookups import MessageFilter, list_messages, read_body
 
     with open_context(merchant, env) as (_, scope, database), database.transaction() as connection:
         copies = list_messages(
@@ -108,8 +108,8 @@ def replay(
     """Send one message again, or all that match. More than one are counted first."""
     from tallyhook.operations.bulk.model import Criteria
     from tallyhook.operations.bulk.plans import make_plan
-    from tallyhook_shared.messages.destinations import find_destination
-    from tallyhook_shared.messages.store import MessageFilter
+    from tallyhook_shared.destinations import find_destination
+    from tallyhook_shared.outbox.lookups import MessageFilter
 
     settings = load_settings()
     scope = pick_scope(settings, merchant, env)

@@ -31,9 +31,8 @@ from tallyhook_shared.domain.orders import Order, OrderName
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.domain.submission import History
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.notifications.parked import release_parked
 from tallyhook_shared.notifications.refusals import read_refusals
-from tallyhook_shared.notifications.store import CallbackOutcome, read_body
+from tallyhook_shared.notifications.store import CallbackOutcome, read_body, release_parked
 from tallyhook_shared.orders import calls
 from tallyhook_shared.settings.model import Settings
 

@@ -5,8 +5,7 @@ from sqlalchemy import Connection
 from tallyhook_shared.cases.store import cases_about, close_case, close_causes
 from tallyhook_shared.domain.cases import Case
 from tallyhook_shared.domain.orders import Order
-from tallyhook_shared.notifications.parked import release_parked
-from tallyhook_shared.notifications.store import CallbackOutcome
+from tallyhook_shared.notifications.store import CallbackOutcome, release_parked
 
 
 def close_settled(connection: Connection, settled: Order, resolution: str, case: Case | None) -> None:

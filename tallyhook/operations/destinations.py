@@ -3,13 +3,11 @@
 from sqlalchemy import Connection
 
 from tallyhook_shared.cases.actions import Actor, record_action
+from tallyhook_shared.destinations import close_given_up, find_destination, watch_removed_destinations
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.messages.alert_throttling import SUMMARY
-from tallyhook_shared.messages.destinations import find_destination
-from tallyhook_shared.messages.store import close_given_up
-from tallyhook_shared.messages.stranded import watch_removed_destinations
 from tallyhook_shared.outbox import store as outbox
+from tallyhook_shared.outbox.alert_throttling import SUMMARY
 from tallyhook_shared.queue import channels, tasks
 from tallyhook_shared.queue.backlog import count_messages
 from tallyhook_shared.queue.channels import destination_channel

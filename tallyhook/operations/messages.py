@@ -7,8 +7,9 @@ from sqlalchemy import Connection
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.cases.store import close_causes
 from tallyhook_shared.database.statements import as_array, execute
+from tallyhook_shared.destinations import close_given_up
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.messages.store import MessageFilter, close_given_up
+from tallyhook_shared.outbox.lookups import MessageFilter
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.registry import requeue
 

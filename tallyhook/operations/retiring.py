@@ -13,8 +13,7 @@ from tallyhook_shared.database.statements import IN_SCOPE, execute, rows_as
 from tallyhook_shared.domain.cases import Case, CaseKind
 from tallyhook_shared.domain.scope import ENVIRONMENTS, Environment, Scope
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.notifications.parked import release_parked
-from tallyhook_shared.notifications.store import CallbackOutcome
+from tallyhook_shared.notifications.store import CallbackOutcome, release_parked
 from tallyhook_shared.queue.backlog import backlog_by_lane
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable

@@ -14,8 +14,8 @@ from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.domain.cases import Case
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.messages.store import MessageFilter
 from tallyhook_shared.notifications.store import BY_SCOPE, read_body
+from tallyhook_shared.outbox.lookups import MessageFilter
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.registry import requeue
 

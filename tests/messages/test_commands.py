@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tallyhook_shared.messages.stranded import watch_removed_destinations
+from tallyhook_shared.destinations import watch_removed_destinations
 from tests.harness import bodies
 from tests.harness.site import WEBHOOK_SECRET
 

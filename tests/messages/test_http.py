@@ -7,7 +7,7 @@ from email.utils import formatdate
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from tallyhook_shared.messages.destinations import watch_held_destinations
+from tallyhook_shared.destinations import watch_held_destinations
 from tallyhook_workers.passes import Worker
 from tests.harness import bodies
 from tests.harness.servers import Backend, serving

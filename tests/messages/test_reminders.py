@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from tallyhook import Message
 from tallyhook_shared.cases.store import open_cases
 from tallyhook_shared.domain.cases import NewCase
-from tallyhook_shared.messages.alert_throttling import MOST_ALERTS
-from tallyhook_shared.messages.contacts import save_contact
+from tallyhook_shared.outbox.alert_throttling import MOST_ALERTS
+from tallyhook_shared.outbox.contacts import save_contact
 from tallyhook_shared.settings.destinations import AppriseDestination
 from tallyhook_workers.destinations.apprise import AppriseSender
 from tallyhook_workers.destinations.trial import _send

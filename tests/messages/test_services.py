@@ -10,7 +10,7 @@ import uvloop
 
 from tallyhook import Message
 from tallyhook_shared.database.statements import as_json
-from tallyhook_shared.domain.deliveries import OutgoingMessage
+from tallyhook_shared.domain.messages import OutgoingMessage
 from tallyhook_shared.settings.destinations import AppriseDestination
 from tallyhook_workers.destinations.apprise import AppriseSender
 from tallyhook_workers.destinations.services import SERVICES

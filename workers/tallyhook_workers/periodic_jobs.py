@@ -10,10 +10,9 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.audits import upkeep as audits
 from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.destinations import watch_held_destinations, watch_removed_destinations
 from tallyhook_shared.ledger.subtotals import sum_next_block
 from tallyhook_shared.maintenance.pruning import HISTORY, NONCES, Pruner
-from tallyhook_shared.messages.destinations import watch_held_destinations
-from tallyhook_shared.messages.stranded import watch_removed_destinations
 from tallyhook_shared.notifications import traffic
 from tallyhook_shared.orders.recovering import watch_recovery
 from tallyhook_shared.orders.watching import OrderWatch

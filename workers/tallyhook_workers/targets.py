@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tallyhook_shared.domain.deliveries import LONGEST_RETRY_AFTER
+from tallyhook_shared.domain.messages import LONGEST_RETRY_AFTER
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.queue.channels import CallLimits, destination_channel, platform_channel
 from tallyhook_shared.settings.destinations import Destination

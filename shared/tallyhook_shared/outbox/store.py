@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, execute, rows_as, rows_of
-from tallyhook_shared.domain.deliveries import MessageState, OutgoingMessage
+from tallyhook_shared.domain.messages import MessageState, OutgoingMessage
 from tallyhook_shared.domain.orders import OrderName
 from tallyhook_shared.domain.scope import Environment, Scope
 

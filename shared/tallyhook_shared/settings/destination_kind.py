@@ -5,8 +5,7 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
-from tallyhook_shared.domain.deliveries import Sender
-from tallyhook_shared.domain.messages import MessageType
+from tallyhook_shared.domain.messages import MessageType, Sender
 from tallyhook_shared.settings.fields import Listed, Table
 
 

@@ -16,7 +16,7 @@ from tallyhook_shared.cases.actions import record_action
 from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.messages.contacts import read_contacts, save_contact
+from tallyhook_shared.outbox.contacts import read_contacts, save_contact
 from tallyhook_shared.platform.accounts import answers, requests
 from tallyhook_shared.platform.accounts.users import (
     find_platform_user_id,

@@ -9,10 +9,9 @@ from tallyhook.console.pages.bulk import show_plan
 from tallyhook.console.requests import ConsoleRequest
 from tallyhook.operations.bulk.model import Criteria
 from tallyhook_shared.database.pages import PageRequest
-from tallyhook_shared.domain.deliveries import MessageState
-from tallyhook_shared.domain.messages import MessageType
+from tallyhook_shared.domain.messages import MessageState, MessageType
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.messages import store
+from tallyhook_shared.outbox import lookups as store
 
 
 def listing(request: ConsoleRequest) -> Response:

@@ -9,7 +9,7 @@ from tallyhook.operations.messages import find_replayable, replay
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.database.statements import as_array, execute
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.messages.store import MessageFilter
+from tallyhook_shared.outbox.lookups import MessageFilter
 from tallyhook_shared.settings.model import Settings
 
 

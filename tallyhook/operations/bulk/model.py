@@ -11,7 +11,7 @@ from tallyhook.operations.retrying import Unapplied
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.messages.store import MessageFilter
+from tallyhook_shared.outbox.lookups import MessageFilter
 from tallyhook_shared.settings.model import Settings
 
 

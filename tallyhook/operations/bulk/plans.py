@@ -17,7 +17,7 @@ from tallyhook_shared.database.statements import IN_SCOPE, as_json, execute, row
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Busy, Refused
-from tallyhook_shared.messages.store import MessageFilter
+from tallyhook_shared.outbox.lookups import MessageFilter
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
 

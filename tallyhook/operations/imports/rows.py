@@ -8,9 +8,8 @@ from functools import partial
 from typing import Any, TypeVar, get_args
 from zoneinfo import ZoneInfo
 
-from tallyhook.operations.imports.cells import KEEP_AS_TEXT, read_flag, value_of
+from tallyhook.operations.imports.cells import KEEP_AS_TEXT, Amounts, read_flag, value_of
 from tallyhook.operations.imports.dates import read_time
-from tallyhook.operations.imports.numbers import Amounts
 from tallyhook.operations.imports.problems import Problems, quoted
 from tallyhook.operations.imports.sheet import Sheet
 from tallyhook_shared.domain.orders import CONTRACT_DIRECTIONS, TRANSFER_ALL_DIRECTIONS, Direction, Status

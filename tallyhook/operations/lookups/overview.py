@@ -9,14 +9,14 @@ from sqlalchemy import Connection
 from tallyhook_shared.cases.lookups import count_open_cases as count_open_cases
 from tallyhook_shared.cases.lookups import count_waiting
 from tallyhook_shared.domain.cases import CaseKind
-from tallyhook_shared.domain.deliveries import MessageState
+from tallyhook_shared.domain.messages import MessageState
 from tallyhook_shared.domain.recovery import NEXT_STEP
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.ledger.statements import total_held
-from tallyhook_shared.messages.store import undelivered
 from tallyhook_shared.notifications.traffic import Traffic, read_traffic
 from tallyhook_shared.orders.confirming import count_unconfirmed
 from tallyhook_shared.orders.sending import Pause, read_pause
+from tallyhook_shared.outbox.lookups import undelivered
 from tallyhook_shared.queue.backlog import Backlog, backlog_by_lane
 from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings

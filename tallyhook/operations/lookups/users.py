@@ -9,11 +9,11 @@ from tallyhook_shared.database.pages import Page, PageRequest
 from tallyhook_shared.domain.cases import Case
 from tallyhook_shared.domain.orders import UNDECIDED, Order
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.messages.contacts import read_contacts
-from tallyhook_shared.messages.store import StoredMessage, warnings_of_user
 from tallyhook_shared.notifications.lookups import RefusedRequest, naming_user, refused_of_user, unapplied_of_user
 from tallyhook_shared.notifications.store import Notification, list_notifications
 from tallyhook_shared.orders import store as orders
+from tallyhook_shared.outbox.contacts import read_contacts
+from tallyhook_shared.outbox.lookups import StoredMessage, warnings_of_user
 from tallyhook_shared.search import find_bindings
 
 NEWEST = PageRequest(20)  # of each kind

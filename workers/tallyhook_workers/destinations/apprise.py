@@ -9,8 +9,7 @@ from apprise import Apprise, NotifyBase, NotifyFormat, NotifyType
 from apprise.conversion import convert_between
 from apprise.plugins.discord import NotifyDiscord
 
-from tallyhook_shared.domain.deliveries import DeliveryResult, OutgoingMessage
-from tallyhook_shared.domain.messages import parse_message
+from tallyhook_shared.domain.messages import DeliveryResult, OutgoingMessage, parse_message
 from tallyhook_shared.queue.lanes import CALL_SECONDS
 from tallyhook_shared.settings.destinations import AppriseDestination
 from tallyhook_workers.destinations.addresses import Address, UnusableContact

@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import Connection
 
 from tallyhook_shared.cases.store import close_causes, open_cases
+from tallyhook_shared.destinations import lift_old_dismissal, report_down
 from tallyhook_shared.domain.cases import NewCase, cause
-from tallyhook_shared.domain.deliveries import DeliveryResult, OutgoingMessage, Sender
+from tallyhook_shared.domain.messages import DeliveryResult, OutgoingMessage, Sender
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.messages.destinations import report_down
-from tallyhook_shared.messages.store import lift_old_dismissal
 from tallyhook_shared.outbox.store import Attempt, read_outgoing, record_attempts
 from tallyhook_shared.queue.backlog import count_messages
 from tallyhook_shared.queue.channels import Channel, destination_channel

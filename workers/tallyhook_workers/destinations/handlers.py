@@ -13,8 +13,7 @@ from sqlalchemy.exc import DBAPIError, StatementError
 
 from tallyhook_shared.database import driver
 from tallyhook_shared.database.statements import driver_connection
-from tallyhook_shared.domain.deliveries import OutgoingMessage
-from tallyhook_shared.domain.messages import Message, parse_message
+from tallyhook_shared.domain.messages import Message, OutgoingMessage, parse_message
 from tallyhook_shared.errors import Busy, Unavailable
 from tallyhook_shared.outbox.store import Attempt, read_outgoing, record_attempts
 from tallyhook_shared.queue.channels import Channel

@@ -16,7 +16,7 @@ from aiohttp.http import HttpProcessingError
 from standardwebhooks import Webhook
 from yarl import URL
 
-from tallyhook_shared.domain.deliveries import (
+from tallyhook_shared.domain.messages import (
     DELIVERED,
     DeliveryResult,
     OutgoingMessage,

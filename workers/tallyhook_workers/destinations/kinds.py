@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tallyhook_shared.domain.deliveries import Sender
+from tallyhook_shared.domain.messages import Sender
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.destination_kind import SenderDestination

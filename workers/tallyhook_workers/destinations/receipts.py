@@ -6,7 +6,7 @@ from typing import Any
 
 from requests import Response
 
-from tallyhook_shared.domain.deliveries import DELIVERED, DeliveryResult, fault_of_status, seconds_to_wait
+from tallyhook_shared.domain.messages import DELIVERED, DeliveryResult, fault_of_status, seconds_to_wait
 from tallyhook_workers.destinations.recording import Record
 from tallyhook_workers.destinations.services import Service
 

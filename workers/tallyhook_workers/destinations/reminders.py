@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.domain.deliveries import DeliveryResult, OutgoingMessage
-from tallyhook_shared.domain.messages import parse_message
+from tallyhook_shared.domain.messages import DeliveryResult, OutgoingMessage, parse_message
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.messages.alert_throttling import add_to_summary, alerts_allowed
-from tallyhook_shared.messages.contacts import read_contacts
+from tallyhook_shared.outbox.alert_throttling import add_to_summary, alerts_allowed
+from tallyhook_shared.outbox.contacts import read_contacts
 from tallyhook_shared.queue.channels import Channel
 from tallyhook_shared.queue.tasks import Task
 from tallyhook_shared.settings.destinations import AppriseDestination

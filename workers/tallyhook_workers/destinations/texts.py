@@ -14,7 +14,7 @@ from jinja2 import Environment, StrictUndefined, Template, TemplateSyntaxError
 
 from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.domain.messages import Message, MessageType
-from tallyhook_shared.messages.alert_throttling import SUMMARY
+from tallyhook_shared.outbox.alert_throttling import SUMMARY
 from tallyhook_shared.queue.lanes import LATE_AFTER_SECONDS
 from tallyhook_shared.text import printable
 

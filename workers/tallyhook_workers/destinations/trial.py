@@ -8,8 +8,7 @@ import uvloop
 
 from tallyhook_shared.database.statements import as_json
 from tallyhook_shared.database.transactions import Database
-from tallyhook_shared.domain.deliveries import DELIVERED, DeliveryResult, OutgoingMessage, Sender
-from tallyhook_shared.domain.messages import Message
+from tallyhook_shared.domain.messages import DELIVERED, DeliveryResult, Message, OutgoingMessage, Sender
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.destinations import AppriseDestination, Destination, PythonDestination

@@ -1,15 +1,22 @@
-"""Destinations as an operator sees them: their health and backlog, and the case when one is down."""
+"""Destinations as an operator sees them: their health and backlog, and their cases.
+
+A destination has a case while it is down, while messages wait for it after its removal, and while it has messages that
+were given up.
+"""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.cases.store import open_cases
-from tallyhook_shared.domain.cases import NewCase
+from tallyhook_shared.cases.lookups import causes_of_kind, is_dismissed_for
+from tallyhook_shared.cases.store import close_causes, open_cases
+from tallyhook_shared.database.pages import PageRequest
+from tallyhook_shared.domain.cases import NewCase, cause
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.messages.store import undelivered
+from tallyhook_shared.outbox.lookups import MessageFilter, list_messages, undelivered
 from tallyhook_shared.queue import channels
 from tallyhook_shared.queue.backlog import waiting_messages
 from tallyhook_shared.queue.channels import Channel, destination_channel
@@ -17,6 +24,8 @@ from tallyhook_shared.settings.destinations import Destination
 from tallyhook_shared.settings.model import Settings
 
 Health = Literal["ok", "failing", "down", "paused", "removed"]
+
+_REMOVED = " (removed)"
 
 
 class DestinationStatus(NamedTuple):
@@ -82,3 +91,47 @@ def _health(channel: Channel | None) -> Health:
     if channel and channel.breaker.failing_since:
         return "down" if channel.breaker.is_down else "failing"
     return "ok"
+
+
+def watch_removed_destinations(connection: Connection, settings: Settings) -> bool:
+    """Open a case for each removed destination that has messages waiting, and close those that no longer hold.
+
+    It waits until a message is 30 s overdue, since settings differ for a moment during a deployment.
+    """
+    known = [
+        destination_channel(scope, name) for scope, table in settings.scopes.items() for name in table.destinations
+    ]
+    stranded = waiting_messages(connection, but=known)
+    lasting = [cause("destination_down", about) for about in (*known, *(row.channel + _REMOVED for row in stranded))]
+    gone = causes_of_kind(connection, "destination_down", but=lasting)
+    close_causes(connection, gone, "the settings or the waiting messages have changed")
+    cases = []
+    for row in (row for row in stranded if row.overdue_seconds > 30):
+        scope, name = Scope(row.agent_code, row.environment), row.destination
+        if scope not in settings.scopes and scope.agent_code in settings.by_agent_code:
+            scope = settings.by_agent_code[scope.agent_code].home  # where somebody still looks
+        detail = (
+            f"The {row.environment} destination {name} is no longer in the settings. Messages waiting for it:"
+            f" {row.items}. Put it back, or use `tallyhook destinations move` or `discard`."
+        )
+        about = row.channel + _REMOVED
+        cases.append(NewCase(scope, "destination_down", about, detail, destination=name))
+    open_cases(connection, settings, cases)
+    return False
+
+
+def given_up_cause(scope: Scope, destination: str) -> str:
+    """The cause of the one case for all the messages that a destination did not take in three days."""
+    return cause("task_failed", destination_channel(scope, destination))
+
+
+def close_given_up(connection: Connection, scope: Scope, destination: str, resolution: str) -> None:
+    """Close that case if the destination has no failed message left."""
+    if not list_messages(connection, scope, PageRequest(1), MessageFilter("failed", destination)).items:
+        close_causes(connection, [given_up_cause(scope, destination)], resolution)
+
+
+def lift_old_dismissal(connection: Connection, scope: Scope, destination: str) -> None:
+    """End a dismissal of that case after a day. A longer one would hide every message that is given up later."""
+    if is_dismissed_for(connection, given_up := given_up_cause(scope, destination), timedelta(days=1)):
+        close_causes(connection, [given_up], "")

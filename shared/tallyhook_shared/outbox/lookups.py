@@ -1,20 +1,16 @@
-"""Finding messages, and the case for those that were given up."""
+"""Listing and counting stored messages."""
 
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.cases.lookups import is_dismissed_for
-from tallyhook_shared.cases.store import close_causes
 from tallyhook_shared.database.pages import Page, PageRequest, read_newest, read_page
 from tallyhook_shared.database.statements import IN_SCOPE, by_name, execute
-from tallyhook_shared.domain.cases import cause
-from tallyhook_shared.domain.deliveries import MessageState
+from tallyhook_shared.domain.messages import MessageState
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.queue.channels import destination_channel
 from tallyhook_shared.queue.lookups import subjects_of
 
 newest_messages = partial(read_newest, "tallyhook.messages")
@@ -79,20 +75,3 @@ def undelivered(connection: Connection, scope: Scope) -> Counter[tuple[str, Mess
 
 def read_body(connection: Connection, id: int) -> str:
     return str(execute(connection, "SELECT body FROM tallyhook.messages WHERE id = :id", id=id).scalar_one())
-
-
-def given_up_cause(scope: Scope, destination: str) -> str:
-    """The cause of the one case for all the messages that a destination did not take in three days."""
-    return cause("task_failed", destination_channel(scope, destination))
-
-
-def close_given_up(connection: Connection, scope: Scope, destination: str, resolution: str) -> None:
-    """Close that case if the destination has no failed message left."""
-    if not list_messages(connection, scope, PageRequest(1), MessageFilter("failed", destination)).items:
-        close_causes(connection, [given_up_cause(scope, destination)], resolution)
-
-
-def lift_old_dismissal(connection: Connection, scope: Scope, destination: str) -> None:
-    """End a dismissal of that case after a day. A longer one would hide every message that is given up later."""
-    if is_dismissed_for(connection, given_up := given_up_cause(scope, destination), timedelta(days=1)):
-        close_causes(connection, [given_up], "")

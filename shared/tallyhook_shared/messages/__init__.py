@@ -1,1 +1,0 @@
-"""What Tallyhook tells the merchant and its users."""
