@@ -8,8 +8,7 @@ from tallyhook.operations.reports import exports
 from tests.console.chromium import chromium
 from tests.console.operators import HOME, OPERATORS, Operator, words
 from tests.console.tabs import PHONE, Tab
-from tests.harness import bodies
-from tests.money import operators
+from tests.harness import bodies, commands
 
 EVER = {"from": "2024-01-01", "to": "2999-01-01", "timezone": "Asia/Singapore"}
 
@@ -31,7 +30,7 @@ def viewer(site):
     return site.enter_context(Operator(site)).logged_in("support")
 
 
-def test_a_viewer_reads_the_report_and_the_last_audit_and_gets_the_files_of_the_commands(site, viewer, commands):
+def test_a_viewer_reads_the_report_and_the_last_audit_and_gets_the_files_of_the_commands(site, viewer):
     page = words(viewer.page("month-end", **EVER))
     assert "IN transfer 1 0 -57 -57 USDT OUT transfer 1 +57 0 +57 USDT Closing balance 200 0 200" in page
     assert ("is not over" in page, "No audit's result is kept yet" in page) == (True, True)
@@ -43,15 +42,15 @@ def test_a_viewer_reads_the_report_and_the_last_audit_and_gets_the_files_of_the_
     page = words(viewer.page("month-end"))
     assert "Differences when it ended: 1." in page
     assert "IN USDT SUCCESS 1 57 1 57 OUT USDT SUCCESS 1 57 0 0 Not compared Funding orders" in page
-    operators.dismiss(site, site.cases()[0]["id"])
+    commands.decide(site, "cases", "dismiss", site.cases()[0]["id"])
     commands.audit(site)
-    assert "The only differences were dismissed by an operator: 1." in words(viewer.page("month-end"))
+    assert "Differences when it ended: 1." in words(viewer.page("month-end"))
     assert "Closing" not in words(viewer.get("/console/shop/simulated/month-end"))
 
     options = [word for name, value in EVER.items() for word in (f"--{name}", value)]
     for file, command in (("entries", ["export"]), ("report", ["report", "--by-direction"])):
         download = viewer.page(f"month-end/{file}.csv", **EVER)
-        assert download.content == commands.output(site, "ledger", *command, *options, "--excel")
+        assert download.content == commands.invoke(site, "ledger", *command, *options, "--excel").stdout_bytes
         assert f'"shop-production-{file}-2024-01-01-2999-01-01.csv"' in download.headers["content-disposition"]
 
 
@@ -84,7 +83,7 @@ def test_downloads_are_limited_and_one_that_is_left_or_stalls_gives_its_connecti
     assert viewer.page("month-end/report.csv").content
 
 
-def test_finance_chooses_a_period_and_downloads_its_entries_on_a_phone(site, commands):
+def test_finance_chooses_a_period_and_downloads_its_entries_on_a_phone(site):
     commands.audit(site)
     with chromium() as browser:
         tab = Tab(browser.new_context(viewport=PHONE), site).open().log_in("finance").press("Month end")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
-from functools import partial
 
 from sqlalchemy import Connection
 from starlette.responses import Response
@@ -49,8 +48,8 @@ def report_file(request: ConsoleRequest) -> Response:
 
 def entries_file(request: ConsoleRequest) -> Response:
     period = _period(request)
-    make = partial(exports.entries_csv, scope=request.scope, period=period, excel=True)
-    return download(request, _file_name("entries", period), make)
+    scope, name = request.scope, _file_name("entries", period)
+    return download(request, name, lambda connection: exports.entries_csv(connection, scope, period, excel=True))
 
 
 def _period(request: ConsoleRequest) -> Period:
