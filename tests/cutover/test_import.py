@@ -3,8 +3,8 @@ import os
 import pytest
 
 from tallyhook.cli.imports import LARGEST_FILE
-from tallyhook.operations.imports import importing, staging
 from tallyhook_shared.errors import Refused
+from tallyhook_shared.orders import importing
 from tests.harness import bodies
 
 ROWS = """\
@@ -22,7 +22,7 @@ def numbers(site):
 
 
 def test_an_imported_order_starts_as_booked_and_later_changes_post_their_difference(site, commands, monkeypatch):
-    monkeypatch.setattr(staging, "_BATCH", 2)
+    monkeypatch.setattr(importing, "_BATCH", 2)
     assert commands.load(site, ROWS)["imported"] == 6
     site.work()
     assert site.backend.messages() == []
@@ -45,6 +45,22 @@ def test_an_imported_order_starts_as_booked_and_later_changes_post_their_differe
     again = commands.load(site, ROWS + "WD-4,user-1,OUT,1,SUCCESS\nWD-4,user-1,out,1.00,success\n")
     assert (again["imported"], again["already_saved"], again["repeated"]) == (1, 6, 1)
     assert site.balance() == ("140", "0")
+
+
+def test_a_final_order_is_completed_at_its_date_and_an_undecided_one_is_not(site, commands):
+    statuses = ("SUCCESS", "FAILED", "REVERSED", "PENDING", "DEAD")
+    rows = "".join(f"{status},user-1,OUT,1,{status},2024-03-04T14:30:00Z\n" for status in statuses)
+    commands.load(site, rows, "--created-at", "made_at", header="order_no,user_id,direction,amount,status,made_at\n")
+    commands.load(site, "UNDATED,user-1,OUT,1,SUCCESS\n")
+
+    assert [site.order(each)["completed_at"] for each in statuses] == [*["2024-03-04T14:30:00+00:00"] * 3, None, None]
+    assert site.order("UNDATED")["completed_at"] == site.order("UNDATED")["created_at"]
+
+
+def test_the_entries_of_an_import_store_its_operator(site, commands):
+    commands.load(site, ROWS, "--operator", "ana")
+
+    assert site.sql("SELECT kind, actor FROM tallyhook.entries") == [("import", "ana")] * 2
 
 
 def test_every_kind_of_mistake_is_named_at_once_and_nothing_is_saved(site, commands):
@@ -84,14 +100,14 @@ def test_a_number_that_is_saved_during_the_import_refuses_the_whole_file(site, c
 
 def test_booking_goes_on_while_the_orders_are_written(site, commands, monkeypatch):
     site.save("LIVE-1")
-    awaited_numbers, balances = staging.awaited_numbers, []
+    awaited_numbers, balances = importing.awaited_numbers, []
 
     def book_meanwhile(*arguments):
         site.deliver(bodies.funds("LIVE-1"))
         balances.append(site.balance())
         return awaited_numbers(*arguments)
 
-    monkeypatch.setattr(staging, "awaited_numbers", book_meanwhile)
+    monkeypatch.setattr(importing, "awaited_numbers", book_meanwhile)
     commands.load(site, ROWS)
     assert [*balances, site.balance()] == [("25.5", "0"), ("25.5", "42")]
 

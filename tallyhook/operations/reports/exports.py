@@ -1,4 +1,4 @@
-"""The ledger as CSV files, made a piece at a time so that their size costs no memory."""
+"""The ledger and the list of actions as CSV files, made a piece at a time so that their size costs no memory."""
 
 import codecs
 import csv
@@ -10,70 +10,54 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from tallyhook.operations.reports import movements
 from tallyhook.operations.reports.periods import Period
-from tallyhook_shared.database.snapshots import stream
+from tallyhook_shared.cases.actions import ActionFilter, LoggedAction, list_actions
+from tallyhook_shared.database.pages import PageRequest
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.ledger.actors import ACTOR
-from tallyhook_shared.ledger.subtotals import DIRECTION, SUMMED_UP_TO
+from tallyhook_shared.domain.views import plain
+from tallyhook_shared.ledger.periods import AMOUNTS, ENTRY_COLUMNS, Line, read_entries
 
-_AMOUNTS = {name: f"e.{name}" for name in ("available", "held")} | {"total": "e.available + e.held"}
-_AMOUNTS |= {name: f"e.{name}" for name in ("available_after", "held_after")}
-_ENTRY_COLUMNS = {
-    "user_id": "e.user_id",
-    "id": "e.id",
-    "created_at": "e.created_at",
-    "currency": "e.currency",
-    "kind": "e.kind",
-    "direction": DIRECTION,
-    **{name: f"CAST(trim_scale({value}) AS text)" for name, value in _AMOUNTS.items()},
-    "order_no": "o.order_no",
-    "platform_order_id": "o.platform_order_id",
-    "reference": "e.reference",
-    "reason": "e.reason",
-    "actor": ACTOR,
-    "agent_code": "e.agent_code",
-    "environment": "e.environment",
-}
-_NUMBERS_AND_TIMES = {*_AMOUNTS, "id", "entries", "created_at", "start", "end"}  # every other column is guarded
+_NUMBERS_AND_TIMES = {
+    *AMOUNTS,
+    "id",
+    "case_id",
+    "entries",
+    "created_at",
+    "start",
+    "end",
+}  # every other column is guarded
 _ROWS_AT_ONCE = 1000
 _BEFORE_INNER_FORMULA = re.compile(r'[;\t\r\n](?=[ "]*[-=+@])')
 
 
 def entries_csv(connection: Connection, scope: Scope, period: Period, *, excel: bool = False) -> Iterator[bytes]:
     """Every entry of the period, in the order of booking, with its time in the period's zone."""
-    rows = stream(
-        connection,
-        f"""
-        SELECT {", ".join(f"{value} AS {name}" for name, value in _ENTRY_COLUMNS.items())}
-        FROM tallyhook.entries AS e LEFT JOIN tallyhook.orders AS o ON o.id = e.order_id
-        WHERE e.id > coalesce((SELECT min(after_id) FROM tallyhook.subtotals WHERE last_at >= :start), {SUMMED_UP_TO})
-          AND e.id <= greatest((SELECT max(last_id) FROM tallyhook.subtotals WHERE first_at < :end),
-                               (SELECT max(id) FROM tallyhook.entries WHERE id > {SUMMED_UP_TO} AND created_at < :end))
-          AND e.agent_code = :agent_code AND e.environment = :environment
-          AND e.created_at >= :start AND e.created_at < :end
-        ORDER BY e.id
-        """,
-        **scope._asdict(),
-        **period._asdict(),
-    )
-    zone = period.start.tzinfo
+    rows, zone = read_entries(connection, scope, *period), period.start.tzinfo
     dated = ([user, id, at.astimezone(zone).isoformat(timespec="microseconds"), *rest] for user, id, at, *rest in rows)
-    return _csv(list(_ENTRY_COLUMNS), dated, excel)
+    return _csv(list(ENTRY_COLUMNS), dated, excel)
 
 
 def report_csv(
-    lines: Iterable[movements.Line],
-    heading: Mapping[str, str],
-    *,
-    by_user: bool = False,
-    by_direction: bool = False,
-    excel: bool = False,
+    lines: Iterable[Line], columns: Sequence[str], heading: Mapping[str, str], *, excel: bool = False
 ) -> Iterator[bytes]:
     """A report. A file outlives its command line, so each row repeats the heading: whose money it is, and when."""
-    columns = movements.columns(by_user=by_user, by_direction=by_direction)
-    views = (line.view(by_direction=by_direction) for line in lines)
-    return _csv([*columns, *heading], ([*map(view.get, columns), *heading.values()] for view in views), excel)
+    rows = ([*map(plain(line).get, columns), *heading.values()] for line in lines)
+    return _csv([*columns, *heading], rows, excel)
+
+
+def actions_csv(connection: Connection, scope: Scope, which: ActionFilter, *, excel: bool = False) -> Iterator[bytes]:
+    """Every action that the filter takes, newest first."""
+
+    def rows() -> Iterator[list[Any]]:
+        cursor = None
+        while True:
+            page = list_actions(connection, scope, PageRequest(_ROWS_AT_ONCE, cursor), which)
+            yield from ([*plain(each).values(), *scope] for each in page.items)
+            if page.next_cursor is None:
+                return
+            cursor = int(page.next_cursor)
+
+    return _csv([*LoggedAction._fields, *Scope._fields], rows(), excel)
 
 
 def _csv(columns: Sequence[str], rows: Iterator[list[Any]], excel: bool) -> Iterator[bytes]:
