@@ -111,7 +111,7 @@ def draw(dice, earlier, succeeded):
     scope = dice.choices([PRODUCTION, SIMULATED], [5, 1])[0]
     recent = earlier[-dice.choice([3, 60]) :]
     if recent and dice.random() < 0.25:  # a repeat, which may differ in a field that counts or in one that does not
-        same_scope, request = dice.choice(recent)
+        same_scope, request, _ = dice.choice(recent)
         changes = {"metadata": {"try": "2"}, "user_id": "user-0", "reason": "other", "submit": True, "currency": "USDC"}
         changes |= {"by": Actor("other-token", dice.choice(["a deposit", "other"]), "token")}
         field = dice.choice(request._fields)
