@@ -5,12 +5,12 @@ import os
 import resource
 import signal
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from json import load
 
+import pytest
 from sqlalchemy import event
 
 from tallyhook.api.waiters import Waiters
@@ -20,6 +20,27 @@ from tests.harness.site import TOKENS
 from tests.production.test_pgbouncer import pgbouncer  # noqa: F401
 
 ORDER = {"user_id": "user-1", "direction": "OUT", "amount": "1", "submit": True}
+
+
+class Clock:
+    """The waiters' clock, which stands still until a test sets it. Each look at the orders reads it once."""
+
+    now = readings = 0
+
+    def monotonic(self):
+        self.readings += 1
+        return self.now
+
+    def wait_for_looks(self):
+        """Returns once a whole look has been made since this call."""
+        before = self.readings
+        wait_until(lambda: self.readings > before + 1, "a look at the orders")
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr("tallyhook.api.waiters.time", clock := Clock())
+    return clock
 
 
 def test_waiting_requests_share_one_connection_and_end_when_their_orders_are_final(site):
@@ -34,58 +55,68 @@ def test_waiting_requests_share_one_connection_and_end_when_their_orders_are_fin
     assert [(answer.status_code, answer.json()["status"]) for answer in answers] == [(201, "SUCCESS")] * 8
 
 
-def test_a_wait_that_runs_out_shows_the_order_as_it_is(site):
+def test_a_wait_that_runs_out_shows_the_order_as_it_is(site, clock):
     site.save("WD-1")
-    started = time.monotonic()
-    assert site.get("/orders/WD-1?wait=0.2")["status"] == "PENDING"
-    assert time.monotonic() - started >= 0.2
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(site.get, "/orders/WD-1?wait=25")
+        clock.wait_for_looks()
+        clock.now = 24.9
+        clock.wait_for_looks()
+        assert not waiting.done()
+        clock.now = 25
+        assert waiting.result()["status"] == "PENDING"
 
 
-def test_a_wait_outlasts_a_database_that_is_away(site, postgres):
+def test_a_wait_outlasts_a_database_that_is_away(site, postgres, clock, monkeypatch):
+    monkeypatch.setattr("tallyhook.api.waiters._PAUSE_AFTER_FAILURE", 0.02)
     name = site.database_url.rpartition("/")[2]
     site.fund("1")
     with ThreadPoolExecutor(1) as pool, closing(Database(postgres.url("postgres"))) as server:
-        started = time.monotonic()
-        waiting = pool.submit(site.api, "POST", "/orders?wait=1", ORDER | {"order_no": "WD-1"})
-        wait_until(lambda: site.get("/orders")["items"], "the order to be saved")
+        waiting = pool.submit(site.api, "POST", "/orders?wait=25", ORDER | {"order_no": "WD-1"})
+        clock.wait_for_looks()
         with server.engine.begin() as connection:
             connection.exec_driver_sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
         site.database.engine.dispose()
         down = site.api("GET", "/orders")
         assert (down.status_code, down.json()["error"]) == (503, "UNAVAILABLE")
+        clock.wait_for_looks()
+        assert not waiting.done()
+        clock.now = 25
         assert (waiting.result().status_code, waiting.result().json()["status"]) == (201, "PENDING")
-        assert time.monotonic() - started >= 1
 
 
-def test_a_thousand_waiters_share_a_few_statements_and_those_who_leave_need_none(site):
+def test_a_thousand_waiters_share_a_few_statements_and_those_who_leave_need_none(site, monkeypatch):
     site.save("WD-1")
     site.sql("""
         INSERT INTO tallyhook.orders (agent_code, environment, order_no, user_id, direction, currency, amount, submit)
         SELECT 'SHOP01', 'production', n, 'user-1', 'OUT', 'USDT', 1, false FROM generate_series(2, 1000) AS n""")
-    ids, statements = [row.id for row in site.sql("SELECT id FROM tallyhook.orders")], []
+    ids, statements, looks = [row.id for row in site.sql("SELECT id FROM tallyhook.orders")], [], []
     event.listen(site.database.engine, "before_cursor_execute", lambda *_: statements.append(1))
+    gone, sleep = asyncio.Event(), asyncio.sleep
 
-    async def count_statements(seconds):
-        statements.clear()
-        began = time.monotonic()
-        await asyncio.sleep(seconds)
-        return len(statements) / (time.monotonic() - began)
+    async def pause(seconds):
+        """Notes the statements of the look that has just ended, and the pause after it. After five, all leave."""
+        if statements:
+            looks.append((len(statements), seconds))
+            statements.clear()
+        if len(looks) == 5:
+            gone.set()
+        await sleep(seconds)
+
+    async def receive():
+        await gone.wait()
+        return {"type": "http.disconnect"}
 
     async def wait_and_leave():
-        waiters, gone = Waiters(site.database, lambda: False), asyncio.Event()
+        waiters = Waiters(site.database, lambda: False)
+        async with asyncio.timeout(60):
+            await asyncio.gather(*(waiters.until_final(id, 300, receive) for id in ids))
+            while len(asyncio.all_tasks()) > 1:  # until the poller has ended
+                await sleep(0.01)
 
-        async def receive():
-            await gone.wait()
-            return {"type": "http.disconnect"}
-
-        waits = asyncio.gather(*(waiters.until_final(id, 20, receive) for id in ids))
-        assert 0 < await count_statements(1) <= 70  # each second: two for a look, and a look every 30 ms at most
-        gone.set()
-        await asyncio.wait_for(waits, 5)
-        await asyncio.sleep(0.3)
-        assert await count_statements(0.2) == 0
-
+    monkeypatch.setattr(asyncio, "sleep", pause)
     asyncio.run(wait_and_leave())
+    assert [(count <= 2, seconds >= 0.03) for count, seconds in looks[1:5]] == [(True, True)] * 4
 
 
 def test_waiting_works_behind_pgbouncer_with_redis_away_and_ends_at_a_stop(pgbouncer, postgres, new_database, new_site):  # noqa: F811

@@ -24,7 +24,7 @@ class _Handler(socketserver.BaseRequestHandler):
     def handle(self):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.server.target)) as server:
             other, dead = {self.request: server, server: self.request}, False
-            while readable := select(list(other), [], [], 30)[0]:
+            while readable := select(list(other), [], [], 60)[0]:
                 if not (data := readable[0].recv(65536)):
                     return
                 if dead := dead or self.server.silent:

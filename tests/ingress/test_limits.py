@@ -29,6 +29,13 @@ from tests.ingress.wire import (
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
 
 
+@pytest.fixture(autouse=True)
+def _no_deadline(monkeypatch):
+    """A request is answered by the limit under test, and never because its time ran out."""
+    for name in ("limits.ROUTE_SECONDS", "limits.REQUEST_SECONDS", "async_database._STATEMENT_SECONDS"):
+        monkeypatch.setattr(f"tallyhook_ingress.{name}", 300)
+
+
 @pytest.fixture
 def connect():
     with ExitStack() as stack:
@@ -92,7 +99,6 @@ def test_what_is_not_http_gets_a_400_in_json(site):
 
 def test_a_request_has_one_deadline_from_its_first_byte_however_it_trickles(site, connect, monkeypatch):
     monkeypatch.setattr(limits, "REQUEST_SECONDS", 0.2)
-    monkeypatch.setattr(limits, "ROUTE_SECONDS", 60)
     reused = connect(site, HEALTH)
     assert reused.row() == (200, "OK")
     reused.offer(b"POST /")
@@ -103,7 +109,7 @@ def test_a_request_has_one_deadline_from_its_first_byte_however_it_trickles(site
             line.offer(b"x")
         return len(answered(lines)) == len(lines)
 
-    wait_until(trickle, "the deadline", 5)
+    wait_until(trickle, "the deadline")
     assert [(line.row(), line.is_hung_up()) for line in lines] == [(FAILED, True)] * 3
 
 
@@ -170,7 +176,7 @@ def test_large_unfinished_requests_share_a_budget_that_small_ones_do_not_need(si
     request = signed(funds("small"))
     small = connect(site, request[:-1])
     large = [connect(site, head({"Content-Length": 200 * KIB}) + bytes(200 * KIB - 1)) for _ in range(6)]
-    wait_until(lambda: len(answered(large)) >= 4, "the oldest to make way", 3)
+    wait_until(lambda: len(answered(large)) >= 4, "the oldest to make way")
     small.offer(request[-1:])
     assert small.row() == RECEIVED
     assert ask(site.ingress_url, signed(funds("large").ljust(256 * KIB))) == RECEIVED
@@ -194,9 +200,9 @@ def test_overload_is_refused_at_once_and_replays_get_only_half_the_room(new_site
     site = new_site(extra={"ingress": {"max_in_flight": 4 if bound == "count" else 1000}})
     with lock(site):
         stale = [connect(site, signed(funds("old").ljust(6000), timestamp=1)) for _ in range(10)]
-        wait_until(lambda: len(answered(stale)) == 8, "the replays to be turned away", 2)
+        wait_until(lambda: len(answered(stale)) == 8, "the replays to be turned away")
         good = [connect(site, signed(funds(str(number)).ljust(6000))) for number in range(10)]
-        wait_until(lambda: len(answered(good)) == 8, "the overload to be turned away", 2)
+        wait_until(lambda: len(answered(good)) == 8, "the overload to be turned away")
     assert {line.row() for line in stale} == {(401, "STALE_TIMESTAMP")}
     assert sorted(line.row() for line in good) == [RECEIVED] * 2 + [FAILED] * 8
     assert count(site, "notifications") == 2

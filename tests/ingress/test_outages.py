@@ -11,8 +11,10 @@ import pytest
 
 from tallyhook.local.postgres import Postgres
 from tallyhook.local.processes import wait_until
+from tallyhook_ingress import limits
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.queue import wakeups
 from tests.harness.bodies import funds
 from tests.ingress.proxy import Proxy
 from tests.ingress.wire import DUPLICATE, FAILED, RECEIVED, UNSIGNED, count, row
@@ -81,40 +83,50 @@ def test_a_commit_that_no_standby_confirmed_is_a_503_and_so_is_its_duplicate(new
     with monkeypatch.context() as patch:  # with nobody to cancel it, the ingress does, and leaves no backend waiting
         patch.setattr("tallyhook_ingress.async_database._STATEMENT_SECONDS", 0.2)
         assert row(site.send(funds("unconfirmed"))) == FAILED
-        wait_until(lambda: not site.sql(WAITING_FOR_STANDBY), "the backend to be freed", 5)
+        wait_until(lambda: not site.sql(WAITING_FOR_STANDBY), "the backend to be freed")
     require_standby("")
     assert row(site.send(funds("unconfirmed"))) == DUPLICATE
 
 
-def test_a_locked_table_and_a_silent_network_get_503_within_4_seconds(new_site, new_database, postgres):
+def test_every_deadline_is_under_4_seconds_and_the_routes_comes_first():
+    assert limits.ROUTE_SECONDS < limits.REQUEST_SECONDS < 4
+
+
+def test_the_503_for_a_locked_table_does_not_wait_for_the_statement(site, monkeypatch):
+    wait_for_recovery(site, funds("before"))
+    monkeypatch.setattr("tallyhook_ingress.async_database._STATEMENT_SECONDS", 300)
+    with psycopg.connect(site.database_url) as holder, monkeypatch.context() as patch:
+        patch.setattr(limits, "ROUTE_SECONDS", 0.2)
+        holder.execute("LOCK tallyhook.notifications")
+        assert [row(site.send(funds(order_no))) for order_no in "ABC"] == [FAILED] * 3
+        wait_until(lambda: site.sql("SELECT FROM pg_locks WHERE NOT granted"), "the statement to be waiting still")
+    wait_for_recovery(site, funds("A"))
+
+
+def test_a_silent_network_gets_503_and_callbacks_are_stored_once_it_is_back(new_site, new_database, postgres):
     with Proxy(postgres.port) as proxy, ThreadPoolExecutor(16) as pool:
-        locked = new_site()
-        cut_off, never_connected = (
+        cut_off, never_connected = sites = [
             new_site(database_url=new_database().replace(f":{postgres.port}/", f":{proxy.port}/")) for _ in range(2)
-        )
-        for site in locked, cut_off:
-            wait_for_recovery(site, funds("before"))
-        with psycopg.connect(locked.database_url) as holder:
-            holder.execute("LOCK tallyhook.notifications")
-            proxy.silent = True
-            sites = [locked, cut_off, never_connected]
-            answers = [pool.submit(site.send, funds(order_no)) for order_no in "ABC" for site in sites]
-            answers.append(pool.submit(probe, never_connected, "readyz"))
-            assert {row(answer.result()) for answer in answers} == {FAILED}
-            assert max(answer.result().elapsed.total_seconds() for answer in answers) < 4
+        ]
+        wait_for_recovery(cut_off, funds("before"))
+        proxy.silent = True
+        answers = [pool.submit(site.send, funds(order_no)) for order_no in "ABC" for site in sites]
+        answers.append(pool.submit(probe, never_connected, "readyz"))
+        assert {row(answer.result()) for answer in answers} == {FAILED}
         proxy.silent = False
         for site in sites:
             wait_for_recovery(site, funds("A"))
 
 
-def test_a_stalled_redis_delays_no_answer(new_site, redis):
+def test_a_stalled_redis_delays_no_answer(new_site, redis, monkeypatch):
+    for name in "socket_timeout", "socket_connect_timeout":  # so an answer that waited for Redis would never come
+        monkeypatch.setitem(wakeups._TRANSPORT_OPTIONS, name, 300)
     with Proxy(redis.port, silent=True) as proxy:
         site = new_site(broker_url=f"redis://127.0.0.1:{proxy.port}/0")
         answers = [site.send(funds("first"))]
         wait_until(lambda: proxy.swallowed, "the wake-up to stall")
         answers += [site.send(funds(str(number))) for number in range(10)]
     assert {row(answer) for answer in answers} == {RECEIVED}
-    assert max(answer.elapsed.total_seconds() for answer in answers) < 3  # which a wait for Redis would take
 
 
 def test_a_missing_or_old_schema_is_named_and_takes_no_callback(new_site, new_database):

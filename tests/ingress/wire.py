@@ -40,9 +40,9 @@ def chunk(data):
 
 
 class Line(socket.socket):
-    def __init__(self, url, first=b"", timeout=10):
+    def __init__(self, url, first=b""):
         super().__init__()
-        self.settimeout(timeout)
+        self.settimeout(30)
         self.connect(("127.0.0.1", urlsplit(url).port))
         self.offer(first)
 

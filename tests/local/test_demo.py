@@ -31,7 +31,7 @@ def test_the_demo_tells_its_story_and_leaves_nothing_behind(tmp_path, tmp_path_f
     with demo:
         assert "Everything was as expected" in demo.stdout.read()
     assert demo.returncode == 0
-    wait_until(lambda: are_gone(processes), "the processes to end", timeout=5)
+    wait_until(lambda: are_gone(processes), "the processes to end")
     assert list(tmp_path.iterdir()) == []
 
 
@@ -41,7 +41,7 @@ def test_ctrl_c_ends_the_demo_and_all_its_processes(tmp_path):
         os.killpg(demo.pid, signal.SIGINT)
         demo.stdout.read()
     assert demo.returncode != 0
-    wait_until(lambda: are_gone(processes), "the processes to end", timeout=5)
+    wait_until(lambda: are_gone(processes), "the processes to end")
 
 
 def test_a_step_that_is_off_fails_the_demo():

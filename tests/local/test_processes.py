@@ -38,7 +38,7 @@ def test_no_descendant_outlives_a_killed_parent(tmp_path, number, state):
         family = psutil.Process(parent.pid).children(recursive=True)
         assert len(family) == 3
         parent.send_signal(number)
-        wait_until(lambda: all(map(gone, family)), "the orphans to end", timeout=10)
+        wait_until(lambda: all(map(gone, family)), "the orphans to end")
 
 
 def test_a_child_that_will_not_stop_is_killed_with_its_children(tmp_path):
@@ -47,7 +47,7 @@ def test_a_child_that_will_not_stop_is_killed_with_its_children(tmp_path):
     grandchild = psutil.Process(int(child.log.read_text()))
     child.stop(timeout=0.1)
     assert child.returncode == -signal.SIGKILL
-    wait_until(lambda: gone(grandchild), "the grandchild to end", timeout=10)
+    wait_until(lambda: gone(grandchild), "the grandchild to end")
 
 
 def test_an_early_exit_is_reported_with_this_runs_last_words(tmp_path):

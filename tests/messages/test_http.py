@@ -7,6 +7,7 @@ from email.utils import formatdate
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from tallyhook.local.processes import wait_until
 from tallyhook_shared.messages.destinations import watch_held_destinations
 from tallyhook_workers.passes import Worker
 from tests.harness import bodies
@@ -121,18 +122,27 @@ def test_a_destination_that_is_down_has_one_case_is_probed_and_gets_its_backlog_
         assert site.cases() == []
 
 
-def test_a_hanging_destination_occupies_one_worker_and_delays_no_other(site_with):
+def test_a_hanging_destination_occupies_one_worker_and_delays_no_other(site_with, monkeypatch):
+    # The pass, its call, its slot and its lease all last until the test ends them.
+    monkeypatch.setattr("tallyhook_workers.engine.claims.START_SECONDS", 300)
+    monkeypatch.setattr("tallyhook_workers.destinations.http.CALL_SECONDS", 300)
+    monkeypatch.setattr("tallyhook_shared.queue.slots._SLOT_SECONDS", 300)
+    monkeypatch.setattr("tallyhook_shared.queue.leases.LEASE_SECONDS", 300)
     with ThreadPoolExecutor() as pool, Backend() as hanging:
         hanging.status = None
         site = site_with(hanging=http(hanging, concurrency=1))
         site.send(bodies.warning(1))
         stuck = site.enter_context(closing(Worker(site.settings)))
-        its_pass = pool.submit(stuck.run_pass, "warnings")
-        while not hanging.requests:
-            with pytest.raises(TimeoutError):
-                its_pass.result(0.01)
+        its_work = pool.submit(stuck.run_due, ["warnings"])
+        wait_until(lambda: hanging.requests, "the call that hangs")
         site.deliver(bodies.warning(2), bodies.warning(3))
-        assert (len(site.backend.messages()), len(hanging.requests), its_pass.done()) == (3, 1, False)
+
+        def all_are_delivered():
+            site.work()
+            return len(site.backend.messages()) == 3
+
+        wait_until(all_are_delivered, "the other destination's messages")
+        assert (len(hanging.requests), its_work.done()) == (1, False)
         hanging.status = 200
 
 

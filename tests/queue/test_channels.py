@@ -2,22 +2,23 @@
 
 from types import SimpleNamespace
 
-import pytest
-
 from tallyhook_shared.queue import channels, tasks
 from tallyhook_workers import registry
 from tallyhook_workers.engine.task_kinds import CallsPlatform, TaskKind
 from tallyhook_workers.engine.work import Result
 
+HOUR = 3600
+
 
 def test_a_rate_limit_is_shared_by_name_and_books_nothing_beyond_the_longest_wait(site):
-    def turn(name):
+    def turns_ahead(name):
         with site.database.transaction() as connection:
-            return channels.take_turn(connection, name, 0.1, longest_wait=15)
+            wait = channels.take_turn(connection, name, 1 / HOUR, longest_wait=1.5 * HOUR)
+        return wait and round(wait / HOUR)
 
-    assert [turn("a"), turn("a"), turn("a"), turn("b")] == [0, pytest.approx(10, abs=2), None, 0]
-    site.pass_time(10)
-    assert turn("a") == pytest.approx(10, abs=2)
+    assert [turns_ahead(name) for name in "aaab"] == [0, 1, None, 0]
+    site.pass_time(HOUR)
+    assert turns_ahead("a") == 1
 
 
 def test_a_step_that_calls_nobody_neither_waits_for_a_turn_nor_uses_one(new_site, monkeypatch):

@@ -75,7 +75,7 @@ def test_a_worker_that_lost_its_lease_writes_nothing(site):
     late, batch = claim(site)
     site.pass_time(26)
     claim(site)
-    late.settle(batch, lambda connection, held: book_notifications(site.settings, connection, held))
+    late.complete(batch, lambda connection, held: book_notifications(site.settings, connection, held))
     assert booked(site) == []
     assert len(site.sql("SELECT FROM tallyhook.tasks WHERE lane = 'funds'")) == 1
 
@@ -221,6 +221,14 @@ def test_a_failed_batch_is_split_without_savepoints(site):
     assert len(site.sql("SELECT DISTINCT xmin::text FROM tallyhook.entries")) == 2  # a and b, then c
 
 
+@pytest.fixture
+def _endless_calls(monkeypatch):
+    """A call that is held stays open until the test releases it."""
+    for module in ("client", "connections"):
+        monkeypatch.setattr(f"tallyhook_shared.platform.{module}.CALL_SECONDS", 300)
+
+
+@pytest.mark.usefixtures("_endless_calls")
 def test_no_transaction_is_open_while_a_call_waits(site):
     gate = site.platform.block(order_no="WD-1")
     site.save("WD-1", submit=True)
@@ -230,12 +238,13 @@ def test_no_transaction_is_open_while_a_call_waits(site):
         gate.wait_until_reached()
         ((reached,),) = site.sql("SELECT now()")
         assert site.sql("SELECT outcome FROM tallyhook.calls") == [(None,)]
-        wait_until(lambda: not site.sql(old, reached), "the transactions from before the call to end", timeout=5)
+        wait_until(lambda: not site.sql(old, reached), "the transactions from before the call to end")
         gate.release()
         work.result()
     assert site.order("WD-1")["status"] == "SUCCESS"
 
 
+@pytest.mark.usefixtures("_endless_calls")
 def test_one_hung_call_does_not_keep_the_next_pass_from_the_platform(site, monkeypatch):
     monkeypatch.setattr("tallyhook_workers.engine.claims.START_SECONDS", 0.5)
     gate = site.platform.block(order_no="hung")
@@ -243,7 +252,7 @@ def test_one_hung_call_does_not_keep_the_next_pass_from_the_platform(site, monke
     with ThreadPoolExecutor() as threads:
         work = threads.submit(site.work, "platform")
         gate.wait_until_reached()
-        wait_until(lambda: site.sql("SELECT seats FROM tallyhook.channels") == [([],)], "the slot", timeout=5)
+        wait_until(lambda: site.sql("SELECT seats FROM tallyhook.channels") == [([],)], "the slot")
         assert not work.done()
         gate.release()
 

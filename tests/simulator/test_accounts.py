@@ -51,9 +51,10 @@ def test_an_order_can_name_its_user_by_the_platforms_id(start):
 def test_an_entry_url_works_once_and_expires(start, http):
     sim, merchant = start()
     options = {"agentUserId": "u1", "redirectPath": "/en/futures?tradingMode=real", "returnUrl": "https://a.test/#x"}
+    before = int(time.time())
     first, second = (merchant.call("create-entry-url", **options) for _ in range(2))
     assert first.keys() == {*SUCCESS, "webUrl", "expireAt"}
-    assert first["expireAt"] == pytest.approx(time.time() + 60, abs=20)
+    assert before <= first["expireAt"] - 60 <= time.time()
     entered = http.get(first["webUrl"]).json()
     assert (entered["user_id"], entered["redirect_path"], entered["return_url"]) == tuple(options.values())
     assert "used" in http.get(first["webUrl"]).json()["message"]

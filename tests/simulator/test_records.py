@@ -1,8 +1,7 @@
-import time
-
 import pytest
 
 from tallyhook.simulator import Quirks
+from tallyhook.simulator.faults import LiveSettings
 
 ORDER = "symbol orderCategory side orderType timeInForce price quantity status reduceOnly createdAt updatedAt"
 NORMAL = f"{ORDER} orderId filledQuantity remainingQuantity closeOnly makerOnly"
@@ -114,12 +113,11 @@ def test_a_wrong_query_gets_its_code_and_never_an_empty_page(start):
         assert (answer["code"], "data" in answer) == (code, False), fields
 
 
-def test_the_six_share_a_rate_limit_of_two_a_second_in_bursts_of_four(start):
+def test_the_six_share_a_rate_limit_of_two_a_second_in_bursts_of_four(start, monkeypatch):
+    monkeypatch.setattr(LiveSettings, "clock", lambda settings: settings.time_passed)
     sim, merchant = start()
-    began = time.monotonic()
-    codes = [merchant.call(f"perpetual/positions/{which}")["code"] for which in ["current", "history"] * 10]
-    assert (codes[:4], set(codes)) == ([0] * 4, {0, 6905})
-    assert codes.count(0) <= 4 + 2 * (time.monotonic() - began)
+    codes = [merchant.call(f"perpetual/positions/{which}")["code"] for which in ["current", "history"] * 3]
+    assert codes == [0, 0, 0, 0, 6905, 6905]
     assert merchant.call("query-account")["code"] == 0
     sim.pass_time(1)
-    assert [merchant.call("perpetual/account/ledger")["code"] for _ in range(2)] == [0, 0]
+    assert [merchant.call("perpetual/account/ledger")["code"] for _ in range(3)] == [0, 0, 6905]
