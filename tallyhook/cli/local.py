@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tallyhook.local.errors import LocalError
+from tallyhook.local.processes import LocalError
 from tallyhook_shared.text import printable
 
 if TYPE_CHECKING:

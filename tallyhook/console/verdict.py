@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from tallyhook.console.access import Place
 from tallyhook.console.requests import ConsoleRequest
 from tallyhook.doctor import judgements
-from tallyhook.doctor.findings import Finding, advice, problem
+from tallyhook.doctor.judgements import Finding, advice, problem
 from tallyhook.monitoring.queue import lane_load
 from tallyhook.operations.case_kinds import KINDS, URGENT
 from tallyhook.operations.lookups.overview import count_open_cases, count_undelivered

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from tallyhook.doctor.findings import Finding, advice, ok, problem
-from tallyhook.doctor.judgements import judge_destination
+from tallyhook.doctor.judgements import Finding, advice, judge_destination, ok, problem
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.maintenance import statistics

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
-from tallyhook.doctor import access, broker, configuration, platform, postgres, processes, recovery, sending, snapshots
-from tallyhook.doctor.findings import Finding, problem
+from tallyhook.doctor import broker, configuration, platform, postgres, processes
+from tallyhook.doctor.judgements import Finding, problem
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.settings.model import Settings
@@ -20,16 +20,16 @@ def checks(settings: Settings, database: Database) -> dict[str, Check]:
     found: dict[str, Check] = {
         "settings": partial(configuration.check_settings, settings),
         "database": partial(postgres.check_schema, database),
-        "recovery": partial(recovery.check_recovery, settings, database),
-        "access": partial(access.check_access, database),
+        "recovery": partial(processes.check_recovery, settings, database),
+        "access": partial(postgres.check_access, database),
         "durability": partial(postgres.check_durability, database),
         "clock": partial(postgres.check_clock, database),
-        "snapshots": partial(snapshots.check_snapshots, database),
+        "snapshots": partial(postgres.check_snapshots, database),
         "redis": partial(broker.check_redis, settings),
         "workers": partial(processes.check_workers, settings),
         "scheduler": partial(processes.check_scheduler, database),
         "queue": partial(processes.check_queue, settings, database),
-        "sending": partial(sending.check_sending, settings, database),
+        "sending": partial(processes.check_sending, settings, database),
         "destinations": partial(configuration.check_deliveries, settings, database),
     }
     for label, merchant in settings.merchants.items():

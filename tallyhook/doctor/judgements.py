@@ -1,11 +1,11 @@
-"""When the state in Postgres counts as trouble. The doctor and the console's verdict both judge by these.
+"""Findings, and when a state counts as trouble. The doctor and the console's verdict both judge by these.
 
 The times at which something is a problem are those of the alerts, without the minutes before an alert fires.
 """
 
 from datetime import timedelta
+from typing import Literal, NamedTuple
 
-from tallyhook.doctor.findings import Finding, advice, ok, problem
 from tallyhook_shared.domain.recovery import NEXT_STEP, Recovery
 from tallyhook_shared.orders.sending import Pause
 from tallyhook_shared.queue.channels import Channel
@@ -14,6 +14,39 @@ from tallyhook_shared.queue.lanes import Lane
 SILENT_SCHEDULER_SECONDS = 60
 SLOW_SECONDS = 30  # longer than a lease, so that one worker's crash is no cause
 STALLED_SECONDS: dict[Lane, int] = {"funds": 120, "warnings": 20, "platform": 120, "messages": 120}
+
+_NOTICEABLE_DRIFT_SECONDS = 5
+_HARMFUL_DRIFT_SECONDS = 60  # a fifth of what a signature allows, and a clock that is this far off is not being set
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "advice", "problem", "skipped"]
+    detail: str
+    action: str | None = None
+
+
+def ok(detail: str) -> Finding:
+    return Finding("ok", detail)
+
+
+def advice(detail: str, action: str) -> Finding:
+    """A finding about something that works, and could be safer."""
+    return Finding("advice", detail, action)
+
+
+def problem(detail: str, action: str) -> Finding:
+    return Finding("problem", detail, action)
+
+
+def judge_clock(whose: str, theirs: float, asked_at: float, answered_at: float) -> Finding:
+    """Compare another clock with ours. It was read between our two readings, so a slow answer is no drift."""
+    ahead = max(0, asked_at - theirs) or min(0, answered_at - theirs)
+    if abs(ahead) < _NOTICEABLE_DRIFT_SECONDS:
+        return ok(f"This machine's clock agrees with {whose}.")
+    return (advice if abs(ahead) < _HARMFUL_DRIFT_SECONDS else problem)(
+        f"This machine's clock is {abs(ahead):.0f} s {'ahead of' if ahead > 0 else 'behind'} {whose}.",
+        "Set the clocks by NTP. At 300 s from the platform's, every callback and every call is refused.",
+    )
 
 
 def judge_scheduler(heartbeat_age: timedelta | None) -> Finding:

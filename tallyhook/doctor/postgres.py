@@ -1,14 +1,15 @@
-"""Checks that Postgres can be used, and keeps what it has confirmed."""
+"""Checks that Postgres takes all that Tallyhook writes, keeps what it has confirmed, and is held back by nobody."""
 
 import time
 from collections.abc import Iterator
 from datetime import timedelta
 
-from tallyhook.doctor.findings import Finding, advice, judge_clock, ok, problem
-from tallyhook_shared.database.driver import SCHEMA_VERSION, NotPermitted, OldSchema
+from tallyhook.doctor.judgements import Finding, advice, judge_clock, ok, problem
+from tallyhook_shared.database.driver import SCHEMA_VERSION, UNICODE_ENCODINGS, NotPermitted, OldSchema
 from tallyhook_shared.database.transactions import Database, schema_version
 from tallyhook_shared.errors import Unavailable
-from tallyhook_shared.maintenance import statistics
+from tallyhook_shared.maintenance import rights, statistics
+from tallyhook_shared.maintenance.old_snapshots import Holder, HolderKind, oldest_holders
 from tallyhook_shared.queue.clock import last_clock_step
 
 _RECENT_STEP = timedelta(days=1)
@@ -16,6 +17,18 @@ _MUST_BE_ON = {
     "fsync": "a power cut can lose callbacks that were acknowledged",
     "full_page_writes": "a power cut can corrupt the ledger",
     "autovacuum": "the queue gets slower with every item",
+}
+
+_MOST_NAMED = 8
+
+_NOTICEABLE_TRANSACTIONS, _NOTICEABLE_SECONDS = 1_000, 60
+_HARMFUL_TRANSACTIONS = 10_000  # as in the alert TallyhookOldSnapshot
+
+_ACTIONS: dict[HolderKind, str] = {
+    "session": "Let it finish if it is a backup or a report, or end it with `SELECT pg_terminate_backend({name})`.",
+    "standby": "End the long query on that standby, or turn its hot_standby_feedback off.",
+    "replication_slot": "Bring its standby back, end the long query there, or drop the slot if nothing needs it.",
+    "prepared_transaction": "Have its owner end it, with COMMIT PREPARED or ROLLBACK PREPARED.",
 }
 
 
@@ -80,3 +93,51 @@ def check_clock(database: Database) -> Iterator[Finding]:
             f"as noticed at {step.noticed_at:%Y-%m-%d %H:%M:%S %Z}. Stored times around it are out of order.",
             "Have NTP slew that machine's clock, not step it. A running scheduler frees the work that was held up.",
         )
+
+
+def check_access(database: Database) -> Iterator[Finding]:
+    with database.transaction() as connection:
+        server = statistics.server_settings(connection, ["server_encoding", "session_replication_role"])
+        missing, has_temporary = rights.missing_rights(connection), rights.may_create_temporary_tables(connection)
+    if (encoding := server["server_encoding"]) not in UNICODE_ENCODINGS:
+        yield problem(
+            f"The database is in {encoding}, so a user id, a reason or a callback with other characters fails.",
+            "Dump it, and restore it into a database in UTF8, while Tallyhook is stopped.",
+        )
+    if server["session_replication_role"] == "replica":
+        yield problem(
+            "session_replication_role is replica, which turns off foreign keys and the guard on the ledger.",
+            "Reset it for this role and database. A tool that copied the data may have left it so.",
+        )
+    if missing:
+        more = f", and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
+        yield problem(f"The role lacks: {', '.join(missing[:_MOST_NAMED])}{more}.", "Grant them, as the owner.")
+    else:
+        yield ok("The role may use every table.")
+    if not has_temporary:
+        yield advice("The role cannot run `tallyhook orders import`.", "Grant it TEMPORARY on the database.")
+
+
+def check_snapshots(database: Database) -> Iterator[Finding]:
+    with database.transaction() as connection:
+        old = [holder for holder in oldest_holders(connection) if _is_old(holder)]
+    for holder in old:
+        level = problem if holder.transactions >= _HARMFUL_TRANSACTIONS else advice
+        yield level(_describe(holder), _ACTIONS[holder.kind].format(name=holder.name))
+    if not old:
+        yield ok("No client holds an old snapshot.")
+
+
+def _is_old(holder: Holder) -> bool:
+    return holder.transactions >= _NOTICEABLE_TRANSACTIONS or (holder.seconds or 0) >= _NOTICEABLE_SECONDS
+
+
+def _describe(holder: Holder) -> str:
+    facts = {"role": holder.role, "application": holder.application}
+    if holder.seconds is not None:
+        facts["open for"] = f"{holder.seconds:,.0f} s"
+    known = ", ".join(f"{name} {value}" for name, value in facts.items() if value)
+    return (
+        f"The {holder.kind.replace('_', ' ')} {holder.name}{f' ({known})' if known else ''} holds a snapshot that is "
+        f"{holder.transactions:,} transactions old. Vacuum cannot remove finished queue rows, so claims get slower."
+    )

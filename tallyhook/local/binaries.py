@@ -12,8 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tallyhook.local.errors import LocalError
-from tallyhook.local.processes import Child
+from tallyhook.local.processes import Child, LocalError
 
 OLDEST_POSTGRES = 15
 OLDEST_REDIS = 6

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from tallyhook.local.errors import LocalError
+from tallyhook.local.processes import LocalError
 
 
 class Answer(NamedTuple):

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tallyhook.local.errors import LocalError
-from tallyhook.local.processes import HOST, free_port, is_free
+from tallyhook.local.processes import HOST, LocalError, free_port, is_free
 
 _LISTENERS = ("ingress", "api", "flower", "simulator", "postgres", "redis")
 _LOGINS = ("postgres", "redis", "flower", "console")

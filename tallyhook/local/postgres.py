@@ -13,8 +13,7 @@ import psycopg
 from psycopg import sql
 
 from tallyhook.local import binaries
-from tallyhook.local.errors import LocalError
-from tallyhook.local.processes import HOST, Child, free_port
+from tallyhook.local.processes import HOST, Child, LocalError, free_port
 
 USER = "tallyhook"
 

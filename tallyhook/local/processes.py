@@ -11,8 +11,6 @@ from pathlib import Path
 from signal import Signals
 from typing import Any, Self
 
-from tallyhook.local.errors import LocalError
-
 HOST = "127.0.0.1"
 
 # Below the range that the kernel gives to outgoing connections, or a client could take a restarting server's port.
@@ -21,6 +19,10 @@ _handed_out: set[int] = set()
 
 # The read ends when the parent's end of the pipe closes, which even SIGKILL cannot prevent.
 _GUARD = 'trap "" HUP INT QUIT TERM; read _; kill -s "$0" 0'
+
+
+class LocalError(Exception):
+    """The local stack cannot go on. The message names the cause and is fit to show without a traceback."""
 
 
 def is_free(port: int) -> bool:

@@ -7,8 +7,7 @@ from urllib.parse import quote
 import redis
 
 from tallyhook.local import binaries
-from tallyhook.local.errors import LocalError
-from tallyhook.local.processes import HOST, Child, free_port, is_listening
+from tallyhook.local.processes import HOST, Child, LocalError, free_port, is_listening
 
 
 class Redis:

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from tallyhook.local.errors import LocalError
+from tallyhook.local.processes import LocalError
 from tallyhook.operations.recovery import finish
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.database.transactions import Database

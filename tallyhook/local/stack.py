@@ -15,10 +15,9 @@ from unittest.mock import patch
 from argon2 import PasswordHasher
 
 from tallyhook.local.client import NoAnswer, request
-from tallyhook.local.errors import LocalError
 from tallyhook.local.folder import StackFolder, merged
 from tallyhook.local.postgres import Postgres
-from tallyhook.local.processes import HOST, Child, is_listening
+from tallyhook.local.processes import HOST, Child, LocalError, is_listening
 from tallyhook.local.redis import Redis
 from tallyhook.local.resuming import resume_work
 from tallyhook_shared.errors import Refused

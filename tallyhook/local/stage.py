@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tallyhook.local.client import request
-from tallyhook.local.errors import LocalError
+from tallyhook.local.processes import LocalError
 from tallyhook.local.stack import Stack
 from tallyhook.simulator import Simulator, callback_headers
 

@@ -4,23 +4,26 @@ Labels come from the settings and from fixed lists, never from a request. `pause
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import get_args
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
 
 import structlog
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
-from tallyhook.monitoring import money
-from tallyhook.monitoring.gauges import gauge
 from tallyhook.monitoring.queue import lane_load
-from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.database.transactions import Database, transaction_time
 from tallyhook_shared.domain.cases import CaseKind
+from tallyhook_shared.domain.orders import Confirmation
 from tallyhook_shared.domain.recovery import Recovery
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.maintenance import statistics
 from tallyhook_shared.maintenance.old_snapshots import HolderKind, oldest_holders
+from tallyhook_shared.orders.confirming import count_unconfirmed
+from tallyhook_shared.orders.sending import read_pauses
+from tallyhook_shared.platform.accounts.margin import read_margins
+from tallyhook_shared.platform.accounts.requests import MARGIN_CURRENCY
 from tallyhook_shared.queue import backlog, channels, upkeep
 from tallyhook_shared.queue.lanes import LANES
 from tallyhook_shared.recovery import gate
@@ -30,6 +33,8 @@ from tallyhook_workers.targets import targets
 log = structlog.get_logger()
 
 _RECORDS = ("notifications", "orders", "entries", "calls", "messages")
+
+_SCOPE = ("agent_code", "environment")
 
 
 class Metrics(Collector):
@@ -49,9 +54,9 @@ class Metrics(Collector):
                     *self._queue(connection, states, recovering=bool(recovery)),
                     *self._channels(connection, states),
                     *self._cases(connection),
-                    *money.unconfirmed_orders(connection, self._settings),
-                    *money.paused_sending(connection, self._settings),
-                    *money.margins(connection, self._settings),
+                    *_unconfirmed_orders(connection, self._settings),
+                    *_paused_sending(connection, self._settings),
+                    *_margins(connection, self._settings),
                     *_chores(connection),
                     _snapshots(connection),
                     *_throughput(connection),
@@ -138,3 +143,45 @@ def _throughput(connection: Connection) -> Iterator[Metric]:
         written.add_metric([kind], writes[kind].inserted)
     yield written
     yield CounterMetricFamily("tallyhook_queue_finished", "Items that have left the queue.", writes["tasks"].deleted)
+
+
+def _unconfirmed_orders(connection: Connection, settings: Settings) -> Iterator[Metric]:
+    counts = count_unconfirmed(connection)
+    values = {
+        (*scope, state): counts.get((scope, state), 0) for scope in settings.scopes for state in get_args(Confirmation)
+    }
+    yield gauge("orders_unconfirmed", "Final orders that lack the platform's word.", (*_SCOPE, "state"), values)
+
+
+def _paused_sending(connection: Connection, settings: Settings) -> Iterator[Metric]:
+    pauses = read_pauses(connection)
+    values = {
+        (*scope, pauses[scope].paused_by if scope in pauses else ""): scope in pauses for scope in settings.scopes
+    }
+    yield gauge("sending_paused", "Whether sends to the platform are paused.", (*_SCOPE, "paused_by"), values)
+
+
+def _margins(connection: Connection, settings: Settings) -> Iterator[Metric]:
+    """Report the margins that `min_margin` watches. One that is not known is left out, and never shown as zero."""
+    read, now = {each.agent_code: each for each in read_margins(connection)}, transaction_time(connection)
+    balances, minimums, ages = {}, {}, {}
+    for code, merchant in settings.by_agent_code.items():
+        if merchant.min_margin is None or merchant.production is None:
+            continue
+        margin = read.get(code)
+        minimums[code, MARGIN_CURRENCY] = float(merchant.min_margin)
+        ages[code,] = (now - margin.checked_at).total_seconds() if margin and margin.checked_at else math.inf
+        if margin and margin.balance is not None:
+            balances[code, MARGIN_CURRENCY] = float(margin.balance)
+    labels = ("agent_code", "currency")
+    yield gauge("margin_balance", "The merchant's margin at the platform, as last read.", labels, balances)
+    yield gauge("margin_minimum", "The setting min_margin.", labels, minimums)
+    yield gauge("margin_age_seconds", "Since the margin was last read; +Inf if never.", ("agent_code",), ages)
+
+
+def gauge(name: str, meaning: str, labels: Sequence[str], values: Mapping[Any, float]) -> Metric:
+    """Build a gauge from values that are keyed by tuples of label values."""
+    family = GaugeMetricFamily(f"tallyhook_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family

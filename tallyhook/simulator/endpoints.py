@@ -5,8 +5,8 @@ import time
 from collections import OrderedDict
 from typing import Literal, cast, get_args
 
-from tallyhook.simulator import codes, rates
-from tallyhook.simulator.account_endpoints import AccountEndpoints
+from tallyhook.simulator import codes
+from tallyhook.simulator.account_endpoints import AccountEndpoints, exchange_rates, supported_currencies
 from tallyhook.simulator.books import Outcome
 from tallyhook.simulator.codes import Refusal
 from tallyhook.simulator.forms import Form
@@ -74,9 +74,9 @@ class Endpoints:
             case "query-account":
                 return self._accounts.query_account(form)
             case "list-supported-fiat-currencies":
-                return rates.supported_currencies()
+                return supported_currencies()
             case "query-exchange-rates":
-                return rates.exchange_rates(form)
+                return exchange_rates(form)
         if endpoint in get_args(RecordEndpoint):
             return self._records.page(cast(RecordEndpoint, endpoint), form)
         return self._orders.run(cast(OrderEndpoint, endpoint), form, outcome, callback=callback)

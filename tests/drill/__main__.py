@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import uvloop
 
-from tallyhook.local.errors import LocalError
+from tallyhook.local.processes import LocalError
 from tests.drill import report
 from tests.drill.run import run
 from tests.drill.schedule import ROUND_SECONDS

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import aiohttp
 
-from tallyhook.local.errors import LocalError
 from tallyhook.local.folder import StackFolder
 from tallyhook.local.postgres import Postgres
-from tallyhook.local.processes import HOST, Child, free_port
+from tallyhook.local.processes import HOST, Child, LocalError, free_port
 from tallyhook.local.redis import Redis
 from tests.console.operators import OPERATORS
 from tests.deploy.nginx import Nginx

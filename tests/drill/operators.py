@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 import httpx
 
-from tallyhook.local.errors import LocalError
+from tallyhook.local.processes import LocalError
 from tests.console.operators import HOME, Operator
 from tests.drill.cluster import STAFF
 from tests.drill.evidence import Action

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from tallyhook.local.errors import LocalError
+from tallyhook.local.processes import LocalError
 from tests.drill.evidence import Struck
 from tests.drill.schedule import APIS, CALM_SECONDS, INGRESSES, PROCESSES, WORKERS
 

@@ -6,8 +6,7 @@ import sys
 import psutil
 import pytest
 
-from tallyhook.local.errors import LocalError
-from tallyhook.local.processes import wait_until
+from tallyhook.local.processes import LocalError, wait_until
 from tallyhook.local.stage import Stage
 from tests.setup.spawning import spawning
 

@@ -3,9 +3,8 @@ import tomllib
 
 import pytest
 
-from tallyhook.local.errors import LocalError
 from tallyhook.local.folder import StackFolder
-from tallyhook.local.processes import HOST, free_port
+from tallyhook.local.processes import HOST, LocalError, free_port
 
 
 def prepared(path, **preferred):

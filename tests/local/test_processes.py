@@ -6,8 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tallyhook.local.errors import LocalError
-from tallyhook.local.processes import Child, wait_until
+from tallyhook.local.processes import Child, LocalError, wait_until
 
 PARENT = """
 import sys, pathlib

@@ -5,8 +5,8 @@ import psycopg
 import pytest
 import redis
 
-from tallyhook.local.errors import LocalError
 from tallyhook.local.postgres import Postgres
+from tallyhook.local.processes import LocalError
 from tallyhook.local.redis import Redis
 
 

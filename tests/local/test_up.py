@@ -11,9 +11,8 @@ import httpx
 import psutil
 import pytest
 
-from tallyhook.local.errors import LocalError
 from tallyhook.local.folder import StackFolder
-from tallyhook.local.processes import Child, wait_until
+from tallyhook.local.processes import Child, LocalError, wait_until
 from tallyhook.local.stack import Stack
 from tallyhook.local.welcome import welcome
 

@@ -2,7 +2,7 @@
 
 import math
 
-from tallyhook.doctor.sending import check_sending
+from tallyhook.doctor.processes import check_sending
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.orders import sending
 from tests.harness.site import PRODUCTION

@@ -5,7 +5,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tallyhook.doctor.snapshots import check_snapshots
+from tallyhook.doctor.postgres import check_snapshots
 from tallyhook.local.postgres import Postgres
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
