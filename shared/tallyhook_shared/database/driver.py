@@ -2,7 +2,6 @@
 
 import re
 from typing import Any
-from urllib.parse import parse_qsl
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, timeout_from_conninfo
@@ -22,6 +21,9 @@ _DEFAULTS: dict[str, Any] = {
     "keepalives_count": 3,
     "tcp_user_timeout": 10_000,
 }
+# The part of the driver's complaint about a URL that cannot quote a password: its own words, and an option's name.
+_BEFORE_ANY_VALUE = re.compile(r'[\w /-]*\w(( "=" in URI query parameter)?(?<=parameter): "\w+")?')
+_URL_RULES = "Times have no unit. In a password or an option's value, write % as %25, a space as %20 and = as %3D"
 _CONTENTION = ("40", "55P03")  # deadlock, lock timeout
 _STATEMENT_TIMEOUT = "57014"
 _OUTAGE = ("08", "25006", "25P03", "25P04", "28", "3D", "53", "57", "58")  # connection, read-only, login, disk, stop
@@ -42,23 +44,10 @@ def connection_options(url: str) -> dict[str, Any]:
     try:
         given = conninfo_to_dict(url)
         timeout_from_conninfo(_DEFAULTS | given)  # which the driver would read only when it connects
-    except (psycopg.ProgrammingError, UnicodeError):
-        raise Refused("INVALID_SETTINGS", f"wrong settings: database_url: {_url_mistake(url)}") from None
+    except (psycopg.ProgrammingError, UnicodeError) as error:
+        cause = said[0] if (said := _BEFORE_ANY_VALUE.match(str(error))) else "it cannot be read"
+        raise Refused("INVALID_SETTINGS", f"wrong settings: database_url: {cause}. {_URL_RULES}") from None
     return {**_DEFAULTS, **given, "client_encoding": "utf8", "prepare_threshold": None}
-
-
-def _url_mistake(url: str) -> str:
-    """Say why the driver refuses a URL. Its own message can quote the password."""
-    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
-    after_login = re.sub(r"^\w+://[^@/]*@", "", url)
-    for name, value in parse_qsl(after_login.partition("?")[2]):
-        if name == "connect_timeout" and not value.isdecimal():
-            return "connect_timeout must be a number of seconds, with no unit"
-        if name not in known and name.isidentifier() and (name, value) != ("ssl", "true"):
-            return f"has the option {name}, which libpq does not know"
-    if re.search("[% ]", url):
-        return "has a %, a space or an option that libpq cannot read: write % as %25, a space as %20, and = as %3D"
-    return "has an option that is not written as name=value"
 
 
 def describe(error: psycopg.Error) -> str:

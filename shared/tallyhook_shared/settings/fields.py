@@ -87,28 +87,19 @@ def _redis_url(url: str) -> str:
     return url
 
 
-def _address_mistake(url: str, *, needs_host: bool) -> str | None:
-    """Say what is wrong with a URL's hosts and ports. The parser's own message can quote the password."""
+def _has_valid_hosts(url: str, *, needs_host: bool) -> bool:
+    """Whether the parser and the resolver take each host and port. Their own errors can quote the password."""
     try:
-        parts = urlsplit(url)
-        hosts = [urlsplit(f"//{host}") for host in parts.netloc.rpartition("@")[2].split(",")]  # libpq takes several
+        for address in urlsplit(url).netloc.rpartition("@")[2].split(","):  # libpq takes several
+            parts = urlsplit(f"//{address}")
+            host = parts.hostname or ""
+            if not host.startswith("%"):  # %2F starts a socket's folder
+                host.encode("idna")
+            if parts.port == 0 or " " in host or (needs_host and not host):
+                return False
     except ValueError:
-        return "has a bracket that is not around an IPv6 address, or another character that must be percent-encoded"
-    for host in hosts:
-        name = host.hostname or ""
-        try:
-            has_port = host.port != 0
-        except ValueError:
-            has_port = False
-        if not has_port and "@" in parts.path + parts.query + parts.fragment:
-            return "has a ?, / or # in its login: write them as %3F, %2F and %23"
-        if not has_port:
-            return "has a port that is not a number from 1 to 65535, or a login with no @ and host after it"
-        if needs_host and not name:
-            return "names no host"
-        if not name.startswith("%") and re.search(r"^\.|\.\.|[^.]{64}|\s", name):  # %2F starts a socket's folder
-            return "has a host name with a space, an empty part or a part that is too long"
-    return None
+        return False
+    return True
 
 
 def url_with_scheme(*schemes: str) -> AfterValidator:
@@ -118,10 +109,9 @@ def url_with_scheme(*schemes: str) -> AfterValidator:
         if not start or start[1].lower() not in schemes:
             raise ValueError("must be a URL that starts with " + " or ".join(f"{each}://" for each in schemes))
         url = f"{start[1].lower()}://{(start[2] or '').translate(_LOGIN_ESCAPES)}{url[start.end() :]}"
-        if "http" not in schemes and _LOOSE_PASSWORD.match(url):
-            raise ValueError("has an @, / or # in its login: write them as %40, %2F and %23")
-        if mistake := _address_mistake(url, needs_host="postgresql" not in schemes):  # which has local sockets
-            raise ValueError(mistake)
+        is_loose = "http" not in schemes and _LOOSE_PASSWORD.match(url)
+        if is_loose or not _has_valid_hosts(url, needs_host="postgresql" not in schemes):  # which has local sockets
+            raise ValueError("has no valid host and port. In a login, write @ / ? # as %40 %2F %3F %23")
         if "redis" in schemes:
             url = _redis_url(url)
         return url if isinstance(value, str) else SecretStr(url)

@@ -1,10 +1,11 @@
 """The route of an outgoing call: direct, or through the proxy that the settings or the environment name."""
 
+import re
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from pydantic import SecretStr
 
@@ -57,31 +58,25 @@ def _unless_loopback(url: str, route: Route) -> Route:
 
 
 def _from_environment(url: str) -> Route:
-    parts, proxies = urlsplit(url), getproxies()
-    name = parts.scheme if proxies.get(parts.scheme) else "all"
+    scheme, proxies = urlsplit(url).scheme, getproxies_environment()
+    name = scheme if proxies.get(scheme) else "all"
     if not (proxy := proxies.get(name, "").strip()):
         return Route()
-    host, with_port = parts.hostname or "", parts.netloc.rpartition("@")[2]
-    if (
-        proxy_bypass(host)
-        or proxy_bypass(with_port)
-        or _is_in_a_pattern(parts.scheme, host, with_port, proxies.get("no", ""))
-    ):
+    if _is_exempt(url, proxies.get("no", "")):
         return Route(None, "NO_PROXY names the host")
     return Route(SecretStr(proxy if "://" in proxy else f"http://{proxy}"), f"{name.upper()}_PROXY")
 
 
-def _is_in_a_pattern(scheme: str, host: str, with_port: str, no_proxy: str) -> bool:
-    """Match what the standard library does not: `10.0.0.0/8`, `fd00::/8`, `*.example.com` and `https://example.com`."""
-    address = _address(host)
-    for written in no_proxy.lower().replace(",", " ").split():
-        entry = written.removeprefix(f"{scheme}://").removeprefix("all://").rstrip("/")
-        with suppress(ValueError):
-            if entry in (host, with_port.lower()) or (entry.startswith("*") and host.endswith(entry[1:])):
-                return True
-            if address and address in ip_network(entry.strip("[]"), strict=False):
-                return True
-    return False
+def _is_exempt(url: str, no_proxy: str) -> bool:
+    """Whether NO_PROXY has the host or its range. `*.a.com` and `https://a.com/` are read as `a.com`."""
+    parts = urlsplit(url)
+    entries = re.sub(rf"(?i)({parts.scheme}|all)://|\*\.|/(?!\d)", "", no_proxy).replace(",", " ").split()
+    if address := _address(parts.hostname or ""):
+        for entry in entries:
+            with suppress(ValueError):
+                if address in ip_network(entry.strip("[]"), strict=False):
+                    return True
+    return "*" in entries or proxy_bypass_environment(parts.netloc.rpartition("@")[2], {"no": ",".join(entries)})
 
 
 def _address(host: str) -> IPv4Address | IPv6Address | None:
