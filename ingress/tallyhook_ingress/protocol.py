@@ -1,10 +1,9 @@
 """The HTTP protocol that the ingress and the API are served with."""
 
 import asyncio
-from typing import cast
+from typing import Any, cast
 
 import httptools
-from uvicorn._types import ASGI3Application
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 
@@ -43,7 +42,7 @@ class HttpProtocol(HttpToolsProtocol):
             self.logger.warning("Invalid HTTP request received.")
             self.send_400_response("Invalid HTTP request received.")
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: ASGI3Application) -> None:
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         if cycle.scope["method"] != "HEAD" and not cycle.waiting_for_100_continue:  # there a head must go alone
             cycle.transport = cast("asyncio.Transport", _JoiningTransport(cycle.transport))
         super()._start_asgi_task(cycle, app)

@@ -8,7 +8,7 @@ import redis
 from tallyhook.doctor.judgements import Finding, advice, ok, problem
 from tallyhook_shared.queue import broker
 from tallyhook_shared.queue.lanes import LANES
-from tallyhook_shared.queue.wakeups import celery_app, describe_error
+from tallyhook_shared.queue.wakeups import CeleryApp, describe_error
 from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
 
@@ -43,7 +43,7 @@ def _foreign_items(url: str) -> Iterator[Finding]:
 
 
 def _foreign_workers(url: str) -> Iterator[Finding]:
-    with celery_app(url) as app, app.connection_for_write() as connection:
+    with CeleryApp(url) as app, app.connection_for_write() as connection:
         replies = app.control.inspect(timeout=_REPLY_SECONDS, connection=connection).active_queues() or {}
     for name, queues in replies.items():
         if not _OWN_WORKER.match(name) and (lanes := [queue["name"] for queue in queues if queue["name"] in LANES]):

@@ -18,7 +18,7 @@ from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.orders.sending import read_pauses
 from tallyhook_shared.queue import channels, upkeep
 from tallyhook_shared.queue.lanes import LANES
-from tallyhook_shared.queue.wakeups import celery_app
+from tallyhook_shared.queue.wakeups import CeleryApp
 from tallyhook_shared.recovery import bound_settings, gate
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.targets import targets
@@ -37,7 +37,7 @@ def check_workers(settings: Settings) -> Iterator[Finding]:
     if why_unusable(settings):
         yield Finding("skipped", "Not checked: workers are asked through Redis.", "Fix Redis, then run this again.")
         return
-    with celery_app(settings.broker_url.get_secret_value()) as app, app.connection_for_write() as connection:
+    with CeleryApp(settings.broker_url.get_secret_value()) as app, app.connection_for_write() as connection:
         replies = app.control.inspect(timeout=_REPLY_SECONDS, connection=connection).active_queues() or {}
     served = [queue["name"] for queues in replies.values() for queue in queues]
     if missing := [lane for lane in LANES if lane not in served]:

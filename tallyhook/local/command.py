@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from tallyhook.local.processes import wait_until
 from tallyhook.local.stack import CONCURRENCY, Stack
-from tallyhook_shared.queue.wakeups import celery_app
+from tallyhook_shared.queue.wakeups import CeleryApp
 
 _STOP_SECONDS = 10
 
@@ -31,7 +31,7 @@ def run_command(stack: Stack, command: Sequence[str], token: str, report: Callab
 
 
 def _wait_for_workers(stack: Stack) -> None:
-    with celery_app(stack.redis.url) as app, app.connection_for_write() as connection:
+    with CeleryApp(stack.redis.url) as app, app.connection_for_write() as connection:
 
         def all_answer() -> bool:
             for child in stack.dead().values():

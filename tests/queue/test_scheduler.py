@@ -13,7 +13,7 @@ import redis as redis_client
 
 from tallyhook.local.processes import wait_until
 from tallyhook_shared.queue.lanes import BATCH, LANES
-from tallyhook_shared.queue.wakeups import Waker, Wakeups, celery_app
+from tallyhook_shared.queue.wakeups import CeleryApp, Waker, Wakeups
 from tallyhook_workers import liveness, periodic_jobs
 from tallyhook_workers.scheduler import wake_due_lanes
 from tallyhook_workers.survey import MOST_WAKEUPS
@@ -81,7 +81,7 @@ def test_publishing_to_a_stalled_redis_ends():
 
 def test_the_certificate_of_a_redis_behind_tls_is_checked_unless_the_url_says_otherwise():
     def requirement(url):
-        return celery_app(url).connection().ssl["ssl_cert_reqs"]
+        return CeleryApp(url).connection().ssl["ssl_cert_reqs"]
 
     assert requirement("rediss://127.0.0.1/0") == ssl.CERT_REQUIRED
     assert requirement("rediss://127.0.0.1/0?ssl_cert_reqs=none") == ssl.CERT_NONE

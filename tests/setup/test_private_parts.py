@@ -9,14 +9,13 @@ import re
 import tomllib
 from pathlib import Path
 
+import aiohttp
 import billiard.pool
 import pytest
 from apprise import Apprise, NotifyBase, NotifyFormat
 from apprise.conversion import convert_between
 from apprise.plugins.discord import NotifyDiscord
 from apprise.plugins.email import NotifyEmail
-from celery import signals
-from celery.worker import WorkController
 from flower.api.tasks import GetQueueLengths
 from flower.app import Flower
 from flower.options import options as flower_options
@@ -27,7 +26,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from tallyhook_ingress.connection import Connection
 from tallyhook_ingress.protocol import HttpProtocol
-from tallyhook_shared.queue.wakeups import celery_app
+from tallyhook_shared.queue.wakeups import CeleryApp
 from tallyhook_workers import flower
 
 PYPROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
@@ -43,9 +42,9 @@ def reads(function, name):
     return name in inspect.unwrap(function).__code__.co_names
 
 
-@pytest.mark.parametrize("library", ["apprise", "billiard", "celery", "flower", "kombu", "uvicorn"])
+@pytest.mark.parametrize("library", ["aiohttp", "apprise", "billiard", "celery", "flower", "kombu", "uvicorn"])
 def test_the_library_has_an_upper_bound(library):
-    (requirement,) = (each for each in PYPROJECT["project"]["dependencies"] if re.match(rf"{library}\b", each))
+    (requirement,) = (each for each in PYPROJECT["project"]["dependencies"] if re.match(rf"{library}[\[>]", each))
 
     assert ",<" in requirement
 
@@ -77,29 +76,21 @@ def test_billiard_reads_its_limit_on_waiting_from_the_module_each_time():
     assert billiard.pool.GUARANTEE_MESSAGE_CONSUMPTION_RETRY_INTERVAL == 0.1
 
 
-def test_kombu_asks_the_channel_whether_to_restore_and_keeps_a_queue_in_a_list_of_its_name(redis):
-    with celery_app(redis.url) as app, app.connection_for_write() as connection:
+def test_kombu_asks_the_channel_for_its_client_and_whether_to_restore_and_keeps_a_queue_in_a_list_of_its_name(redis):
+    with CeleryApp(redis.url) as app, app.connection_for_write() as connection:
         app.send_task("any", queue="a-queue", connection=connection)
         channel = connection.default_channel
 
         assert isinstance(channel, redis_transport.Channel)
         assert reads(type(channel.qos).restore_unacked_once, "do_restore")
+        assert reads(redis_transport.Channel.__init__, "_get_client")
         assert channel.client.llen("a-queue") == 1
         channel.client.delete("a-queue")
 
 
-def test_celery_hands_the_worker_to_a_signal_and_keeps_its_exit_code(redis):
-    started = []
-
-    def note(sender, **_):
-        started.append(sender)
-
-    signals.worker_init.connect(note)
-    with celery_app(redis.url) as app:
-        WorkController(app=app, pool_cls="solo")
-
-    assert [worker.exitcode for worker in started] == [None]
-    assert "self.stop(exitcode=" in inspect.getsource(WorkController.start)
+def test_aiohttp_makes_each_connection_with_the_connectors_factory():
+    assert "_factory" in attributes(aiohttp.BaseConnector, "self", only=ast.Store)
+    assert "_factory" in attributes(aiohttp.TCPConnector, "self", only=ast.Load)
 
 
 def test_flower_lists_queues_through_the_method_that_is_replaced():

@@ -105,9 +105,9 @@ def run_worker(settings: Settings, lanes: Sequence[Lane], concurrency: int) -> N
     foreign_tasks.watch()
     app = _set_up_process(settings, lanes)
     name = f"{'+'.join(lanes) if len(lanes) < len(LANES) else 'all'}.{os.getpid()}@{socket.gethostname()}"
-    options = [f"--queues={','.join(lanes)}", f"--concurrency={concurrency}", f"--hostname={name}"]
-    started: list[Any] = []
-    signals.worker_init.connect(lambda sender, **_: started.append(sender), weak=False)
-    app.worker_main(["--quiet", "worker", *options, "--without-gossip", "--without-mingle"])
+    worker = app.Worker(
+        hostname=name, queues=list(lanes), concurrency=concurrency, quiet=True, without_gossip=True, without_mingle=True
+    )
+    worker.start()
     foreign_tasks.refuse_if_any_was_met()
-    sys.exit(started[0].exitcode)  # which `worker_main` drops, so a supervisor would take a crash for a clean stop
+    sys.exit(worker.exitcode)

@@ -12,7 +12,7 @@ from tornado.ioloop import PeriodicCallback
 
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.queue.lanes import LANES
-from tallyhook_shared.queue.wakeups import celery_app
+from tallyhook_shared.queue.wakeups import CeleryApp
 from tallyhook_shared.settings.model import Settings
 
 _DETAILS = {"stats", "active_queues", "conf"}  # a busy worker can miss one of the questions, and is asked again
@@ -30,7 +30,7 @@ def run_flower(settings: Settings, host: str, port: int) -> None:
     # By itself Flower lists the queues of the workers it knows, which leaves out a lane just when it has none.
     BaseHandler.get_active_queue_names = lambda _: list(LANES)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    celery = celery_app(settings.broker_url.get_secret_value())
+    celery = CeleryApp(settings.broker_url.get_secret_value())
     celery.conf.broker_use_ssl = parse_url(celery.broker_url).get("ssl")  # Flower's own client reads none from the URL
     app = Flower(capp=celery, options=options, **tornado_settings)
     app.start_http_server()

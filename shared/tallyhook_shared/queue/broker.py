@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import redis
 
 from tallyhook_shared.queue.lanes import LANES
-from tallyhook_shared.queue.wakeups import celery_app, describe_error, is_wakeup
+from tallyhook_shared.queue.wakeups import CeleryApp, describe_error, is_wakeup
 
 _BINDINGS = "_kombu.binding.celery.pidbox"
 _REPLIES = "any.reply.celery.pidbox"
@@ -33,7 +33,7 @@ def shared_lanes(broker_url: str) -> list[str]:
 @contextmanager
 def _client(broker_url: str) -> Iterator[redis.Redis]:
     with closing(
-        redis.ConnectionPool.from_url(celery_app(broker_url).broker_url, socket_timeout=2, socket_connect_timeout=2)
+        redis.ConnectionPool.from_url(CeleryApp(broker_url).broker_url, socket_timeout=2, socket_connect_timeout=2)
     ) as pool:
         yield redis.Redis(connection_pool=pool)
 

@@ -65,17 +65,15 @@ class CeleryApp(Celery):
         self.broker_url = broker_url
         self.conf.update(broker_transport_options=_TRANSPORT_OPTIONS, task_publish_retry=False, task_ignore_result=True)
 
-    def _connection(self, _url: str, *arguments: Any, **options: Any) -> Any:
-        return super()._connection(self.broker_url, *arguments, **options)  # type: ignore[misc]
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(self.broker_url, **options)
 
-
-def celery_app(broker_url: str) -> CeleryApp:
-    return CeleryApp(broker_url)
+    connection_for_read = connection_for_write
 
 
 class Wakeups:
     def __init__(self, broker_url: str) -> None:
-        self._app = celery_app(broker_url)
+        self._app = CeleryApp(broker_url)
         self._connection = self._app.connection_for_write(transport_options={"max_retries": 0})
         self._reachable = True
 
@@ -86,7 +84,7 @@ class Wakeups:
     def top_up(self, lane: str, wanted: int) -> int | None:
         """Publish until `wanted` are waiting, so none pile up while no worker runs. Returns how many were there."""
         try:
-            waiting: int = self._connection.default_channel.client.llen(lane)  # type: ignore[attr-defined]
+            waiting: int = self._connection.default_channel.client.llen(lane)
             for _ in range(wanted - waiting):
                 self._app.send_task(task_name(lane), queue=lane, connection=self._connection, ignore_result=True)
         except Exception as error:  # kombu, redis and the socket each have their own, and none may stop the caller
