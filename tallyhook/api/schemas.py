@@ -1,6 +1,8 @@
 """The bodies that the API takes. The same models validate them and describe them in `/openapi.json`."""
 
+import re
 import unicodedata
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -30,54 +32,23 @@ from tallyhook_shared.text import plain_spaces
 _RESERVED_FIELDS = ("agentcode", "timestamp", "nonce", "sign", "environment")
 
 
-def _printable(text: str) -> str:
-    if not text.isprintable() or text.isspace():  # the platform's signature leaves out a blank value
-        raise ValueError("must be printable text, and not only spaces")
-    return text
+def _rule(holds: Callable[[str], object], otherwise: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not holds(text):
+            raise ValueError(otherwise)
+        return text
+
+    return AfterValidator(check)
 
 
-def _one_line(text: str) -> str:
+def _is_one_line(text: str) -> bool:
     """Accept more than printable text: people's names have no-break spaces and joiners."""
-    if any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in text):
-        raise ValueError("must be one line, with no control character")
-    return text
+    return not any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in text)
 
 
-def _not_blank(text: str) -> str:
-    if text.isspace():
-        raise ValueError("must not be only spaces")
-    return text
-
-
-def _storable(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("must have no NUL")
-    return text
-
-
-def _site_path(text: str) -> str:
-    if not text.startswith("/") or text.startswith(("//", "/\\")):  # a browser takes those for another site
-        raise ValueError("must be a path on the platform's site, starting with one /")
-    return text
-
-
-def _web_address(text: str) -> str:
+def _is_web_address(text: str) -> bool:
     url = urlsplit(text)
-    if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc:
-        raise ValueError("must be an absolute http or https URL, with no user name or password")
-    return text
-
-
-def _not_reserved(name: str) -> str:
-    if name.lower() in _RESERVED_FIELDS:
-        raise ValueError("is set by Tallyhook")
-    return name
-
-
-def _trimmed(text: str) -> str:
-    if text != text.strip():
-        raise ValueError("must not start or end with a space")
-    return text
+    return url.scheme in ("http", "https") and bool(url.hostname) and "@" not in url.netloc
 
 
 def _nonzero_amount(text: object) -> Decimal:
@@ -90,17 +61,28 @@ def _decimal_string(pattern: str) -> object:
     return Annotated[str, StringConstraints(pattern=pattern)]
 
 
-Name = Annotated[str, StringConstraints(min_length=1, max_length=128), AfterValidator(_printable)]
-OrderNo = Annotated[Name, AfterValidator(_trimmed)]
-Reason = Annotated[
-    str, StringConstraints(min_length=1, max_length=500), AfterValidator(plain_spaces), AfterValidator(_printable)
-]
+# The platform's signature leaves out a blank value.
+_printable = _rule(
+    lambda text: text.isprintable() and not text.isspace(), "must be printable text, and not only spaces"
+)
+_one_line = _rule(_is_one_line, "must be one line, with no control character")
+_not_blank = _rule(lambda text: not text.isspace(), "must not be only spaces")
+_storable = _rule(lambda text: "\0" not in text, "must have no NUL")
+_trimmed = _rule(lambda text: text == text.strip(), "must not start or end with a space")
+_not_reserved = _rule(lambda name: name.lower() not in _RESERVED_FIELDS, "is set by Tallyhook")
+_web_address = _rule(_is_web_address, "must be an absolute http or https URL, with no user name or password")
+# A browser takes a second slash, or a backslash, for the start of another site.
+_site_path = _rule(re.compile(r"/(?![/\\])").match, "must be a path on the platform's site, starting with one /")
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=128), _printable]
+OrderNo = Annotated[Name, _trimmed]
+Reason = Annotated[str, StringConstraints(min_length=1, max_length=500), AfterValidator(plain_spaces), _printable]
 Currency = Annotated[str, StringConstraints(pattern=r"^[A-Z0-9]{2,16}$")]
 SendableAmount = Annotated[Decimal, PlainValidator(parse_sendable_amount, _decimal_string(r"^[0-9]+(\.[0-9]+)?$"))]
 SignedAmount = Annotated[Decimal, PlainValidator(_nonzero_amount, _decimal_string(r"^-?[0-9]+(\.[0-9]+)?$"))]
-Link = Annotated[str, StringConstraints(min_length=1, max_length=2048), AfterValidator(_printable)]
-MetadataName = Annotated[str, StringConstraints(min_length=1, max_length=64), AfterValidator(_printable)]
-MetadataValue = Annotated[str, StringConstraints(max_length=500), AfterValidator(_storable)]
+Link = Annotated[str, StringConstraints(min_length=1, max_length=2048), _printable]
+MetadataName = Annotated[str, StringConstraints(min_length=1, max_length=64), _printable]
+MetadataValue = Annotated[str, StringConstraints(max_length=500), _storable]
 Metadata = Annotated[dict[MetadataName, MetadataValue], Field(max_length=16)]
 
 
@@ -154,15 +136,15 @@ class NewAdjustment(_Body):
 
 
 ContactField = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,63}$")]
-ContactValue = Annotated[str, StringConstraints(min_length=1, max_length=320), AfterValidator(_one_line)]
+ContactValue = Annotated[str, StringConstraints(min_length=1, max_length=320), _one_line]
 
 
 class Contact(RootModel[Annotated[dict[ContactField, ContactValue], Field(max_length=32)]]):
     """The named values by which reminders reach a user, such as `email`."""
 
 
-Username = Annotated[str, StringConstraints(max_length=128), AfterValidator(_one_line), AfterValidator(_not_blank)]
-FreeText = Annotated[str, StringConstraints(max_length=8192), AfterValidator(_storable), AfterValidator(_not_blank)]
+Username = Annotated[str, StringConstraints(max_length=128), _one_line, _not_blank]
+FreeText = Annotated[str, StringConstraints(max_length=8192), _storable, _not_blank]
 
 
 class NewBinding(_Body):
@@ -171,8 +153,8 @@ class NewBinding(_Body):
 
 
 class NewEntryUrl(_Body):
-    redirect_path: Annotated[Link, AfterValidator(_site_path)] | None = Field(None, description="The page to open.")
-    return_url: Annotated[Link, AfterValidator(_web_address)] | None = Field(None, description="Where leaving leads.")
+    redirect_path: Annotated[Link, _site_path] | None = Field(None, description="The page to open.")
+    return_url: Annotated[Link, _web_address] | None = Field(None, description="Where leaving leads.")
 
 
 class NewEmbedToken(_Body):
@@ -187,8 +169,8 @@ def _one_message(value: object, validate: ValidatorFunctionWrapHandler) -> objec
         raise ValueError("must be printable text, a list of such texts, a 64-bit integer, true or false") from None
 
 
-PlatformField = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9]{0,63}$"), AfterValidator(_not_reserved)]
-PlatformText = Annotated[str, AfterValidator(_printable)]
+PlatformField = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9]{0,63}$"), _not_reserved]
+PlatformText = Annotated[str, _printable]
 PlatformValue = Annotated[
     PlatformText | StrictBool | Annotated[StrictInt, Field(gt=-(2**63), lt=2**63)] | list[PlatformText],
     WrapValidator(_one_message),

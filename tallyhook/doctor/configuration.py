@@ -1,7 +1,6 @@
 """Checks for gaps in valid settings, and on the health of the destinations. Nothing is sent."""
 
 from collections.abc import Iterator
-from urllib.parse import urlsplit
 
 from tallyhook.doctor.judgements import Finding, advice, judge_destination, ok, problem
 from tallyhook_shared.database.transactions import Database
@@ -9,10 +8,9 @@ from tallyhook_shared.errors import Refused
 from tallyhook_shared.maintenance import statistics
 from tallyhook_shared.queue import backlog, channels
 from tallyhook_shared.settings.model import EnvironmentSettings, Merchant, Settings
+from tallyhook_shared.settings.proxies import is_loopback
 from tallyhook_workers.destinations.kinds import check_destinations
 from tallyhook_workers.targets import targets
-
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def check_settings(settings: Settings) -> Iterator[Finding]:
@@ -22,8 +20,7 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
 
 
 def _gaps(name: str, merchant: Merchant) -> Iterator[Finding]:
-    url = urlsplit(merchant.platform_url)
-    if url.scheme != "https" and url.hostname not in _LOOPBACK:
+    if not (merchant.platform_url.startswith("https:") or is_loopback(merchant.platform_url)):
         yield advice(f"{name}.platform_url is not encrypted, and its answers move money.", "Use https.")
     for environment, table in merchant.environments.items():
         yield from _tokens(f"{name}.{environment}", table)

@@ -26,7 +26,7 @@ def checks(settings: Settings, database: Database) -> dict[str, Check]:
         "clock": partial(postgres.check_clock, database),
         "snapshots": partial(postgres.check_snapshots, database),
         "redis": partial(broker.check_redis, settings),
-        "workers": partial(processes.check_workers, settings),
+        "workers": partial(broker.check_workers, settings),
         "scheduler": partial(processes.check_scheduler, database),
         "queue": partial(processes.check_queue, settings, database),
         "sending": partial(processes.check_sending, settings, database),

@@ -1,8 +1,7 @@
-"""Checks that the work gets done: the workers and the scheduler are there, and no recovery or pause stops them."""
+"""Checks that the work gets done: the scheduler runs, no lane is late, and no recovery or pause stops it."""
 
 from collections.abc import Iterator
 
-from tallyhook.doctor.broker import why_unusable
 from tallyhook.doctor.judgements import (
     Finding,
     advice,
@@ -18,12 +17,9 @@ from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.orders.sending import read_pauses
 from tallyhook_shared.queue import channels, upkeep
 from tallyhook_shared.queue.lanes import LANES
-from tallyhook_shared.queue.wakeups import CeleryApp
 from tallyhook_shared.recovery import bound_settings, gate
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.targets import targets
-
-_REPLY_SECONDS = 2
 
 _UNSEEN = (
     "Nothing shows that this database is a copy or an earlier state. These cannot be seen, and need "
@@ -31,20 +27,6 @@ _UNSEEN = (
     "by 0.2.0, a failover that lost commits in spite of lossless_failover, and a snapshot on a host that keeps "
     "unlogged tables through a crash, as Aurora does."
 )
-
-
-def check_workers(settings: Settings) -> Iterator[Finding]:
-    if why_unusable(settings):
-        yield Finding("skipped", "Not checked: workers are asked through Redis.", "Fix Redis, then run this again.")
-        return
-    with CeleryApp(settings.broker_url.get_secret_value()) as app, app.connection_for_write() as connection:
-        replies = app.control.inspect(timeout=_REPLY_SECONDS, connection=connection).active_queues() or {}
-    served = [queue["name"] for queues in replies.values() for queue in queues]
-    if missing := [lane for lane in LANES if lane not in served]:
-        start = f"Start `tallyhook worker --queues {','.join(missing)}`."
-        yield problem(f"No worker answers for: {', '.join(missing)}.", start)
-    else:
-        yield ok(f"Workers answer: {', '.join(f'{served.count(lane)} for {lane}' for lane in LANES)}.")
 
 
 def check_scheduler(database: Database) -> Iterator[Finding]:

@@ -17,6 +17,7 @@ from tallyhook_shared.database.transactions import Database, transaction_time
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.orders import Confirmation
 from tallyhook_shared.domain.recovery import Recovery
+from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.maintenance import statistics
 from tallyhook_shared.maintenance.old_snapshots import HolderKind, oldest_holders
@@ -33,8 +34,6 @@ from tallyhook_workers.targets import targets
 log = structlog.get_logger()
 
 _RECORDS = ("notifications", "orders", "entries", "calls", "messages")
-
-_SCOPE = ("agent_code", "environment")
 
 
 class Metrics(Collector):
@@ -99,7 +98,7 @@ class Metrics(Collector):
                 failing[key], paused[key] = seconds, bool(state and state.paused)
             else:
                 platform[target.scope.agent_code,] = seconds
-        labels = ("agent_code", "environment", "destination")
+        labels = (*Scope._fields, "destination")
         yield gauge("platform_failing_seconds", "How long every call has failed.", ("agent_code",), platform)
         yield gauge("destination_failing_seconds", "How long every delivery has failed.", labels, failing)
         yield gauge("destination_paused", "Whether an operator has paused it.", labels, paused)
@@ -110,7 +109,7 @@ class Metrics(Collector):
         none = {
             (*scope, kind): statistics.OpenCases() for scope in self._settings.scopes for kind in get_args(CaseKind)
         }
-        found, labels = none | statistics.open_cases(connection), ("agent_code", "environment", "kind")
+        found, labels = none | statistics.open_cases(connection), (*Scope._fields, "kind")
         yield gauge("cases_open", "Open cases.", labels, {key: each.cases for key, each in found.items()})
         ages = {key: each.oldest_seconds for key, each in found.items()}
         yield gauge("cases_oldest_open_seconds", "The age of the oldest open case.", labels, ages)
@@ -150,7 +149,7 @@ def _unconfirmed_orders(connection: Connection, settings: Settings) -> Iterator[
     values = {
         (*scope, state): counts.get((scope, state), 0) for scope in settings.scopes for state in get_args(Confirmation)
     }
-    yield gauge("orders_unconfirmed", "Final orders that lack the platform's word.", (*_SCOPE, "state"), values)
+    yield gauge("orders_unconfirmed", "Final orders that lack the platform's word.", (*Scope._fields, "state"), values)
 
 
 def _paused_sending(connection: Connection, settings: Settings) -> Iterator[Metric]:
@@ -158,7 +157,7 @@ def _paused_sending(connection: Connection, settings: Settings) -> Iterator[Metr
     values = {
         (*scope, pauses[scope].paused_by if scope in pauses else ""): scope in pauses for scope in settings.scopes
     }
-    yield gauge("sending_paused", "Whether sends to the platform are paused.", (*_SCOPE, "paused_by"), values)
+    yield gauge("sending_paused", "Whether sends to the platform are paused.", (*Scope._fields, "paused_by"), values)
 
 
 def _margins(connection: Connection, settings: Settings) -> Iterator[Metric]:

@@ -5,7 +5,7 @@ More workers do nothing for a destination that is paused, dead or gone, and its 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from sqlalchemy import Connection
 
@@ -16,7 +16,6 @@ from tallyhook_shared.queue.lanes import Lane
 from tallyhook_workers.targets import Target
 
 Obstacle = Literal["paused", "failing", "removed", "recovery"]
-OBSTACLES: tuple[Obstacle, ...] = ("paused", "failing", "removed", "recovery")
 
 
 @dataclass
@@ -32,7 +31,7 @@ class Pile:
 @dataclass
 class LaneLoad:
     startable: Pile = field(default_factory=Pile)
-    blocked: dict[Obstacle, Pile] = field(default_factory=lambda: {obstacle: Pile() for obstacle in OBSTACLES})
+    blocked: dict[Obstacle, Pile] = field(default_factory=lambda: {each: Pile() for each in get_args(Obstacle)})
 
 
 def lane_load(

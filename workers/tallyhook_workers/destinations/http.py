@@ -132,11 +132,8 @@ def _as_written(url: str) -> URL:
 def _login(url: str) -> dict[str, str]:
     """The header for a login in the URL. aiohttp would send it in Latin-1, or fail."""
     parts = urlsplit(url)
-    if not (parts.username or parts.password):
-        return {}
-    return {
-        "authorization": "Basic " + b64encode(unquote_to_bytes(f"{parts.username}:{parts.password or ''}")).decode()
-    }
+    login = b64encode(unquote_to_bytes(f"{parts.username}:{parts.password or ''}")).decode()
+    return {"authorization": f"Basic {login}"} if parts.username or parts.password else {}
 
 
 def _receipt(status: int, retry_after: str = "") -> DeliveryResult:

@@ -22,11 +22,9 @@ def destination_handler(settings: Settings, scope: Scope, name: str, destination
         if isinstance(destination, PythonDestination):
             return PythonCallHandler(name, Handler(destination.function))
         if isinstance(destination, AppriseDestination):
-            from tallyhook_workers.destinations.reminders import (
-                ReminderCallHandler,
-            )  # Apprise is slow to load, and large
+            from tallyhook_workers.destinations import reminders  # Apprise is slow to load, and large
 
-            return ReminderCallHandler(settings, scope, name, destination)
+            return reminders.ReminderCallHandler(settings, scope, name, destination)
         return DestinationCallHandler(settings, scope, name, sender_of(destination))
 
 
