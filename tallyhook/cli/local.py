@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tallyhook.local.processes import LocalError
+from tallyhook.local.processes import LocalError, handling_stop_signals
 from tallyhook_shared.text import printable
 
 if TYPE_CHECKING:
@@ -90,15 +90,9 @@ def demo() -> None:
 @contextmanager
 def foreground() -> Iterator[None]:
     """Make SIGTERM and a closed terminal unwind like Ctrl-C, and end a failure with one message."""
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # `nohup` must keep its meaning.
-        numbers.append(signal.SIGHUP)
-    before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:
-        yield
+        with handling_stop_signals(signal.default_int_handler):
+            yield
     except (LocalError, OSError) as error:
         _tell(f"tallyhook: {error}")
         raise typer.Exit(1) from None
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

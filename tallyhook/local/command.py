@@ -3,10 +3,10 @@
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from tallyhook.local.processes import wait_until
+from tallyhook.local.processes import handling_stop_signals, wait_until
 from tallyhook.local.stack import CONCURRENCY, Stack
 from tallyhook_shared.queue.wakeups import CeleryApp
 
@@ -22,7 +22,7 @@ def run_command(stack: Stack, command: Sequence[str], token: str, report: Callab
         "TALLYHOOK_API_TOKEN": token,
         "TALLYHOOK_SIMULATOR_URL": stack.url("simulator"),
     }
-    with subprocess.Popen(command, env=env) as process, _forwarding_signals(process):
+    with subprocess.Popen(command, env=env) as process, handling_stop_signals(partial(_forward, process)):
         try:
             stack.supervise(report, until=lambda: process.poll() is not None)
         finally:
@@ -42,21 +42,10 @@ def _wait_for_workers(stack: Stack) -> None:
         wait_until(all_answer, f"the workers to answer (see {stack.logs})", timeout=120)
 
 
-@contextmanager
-def _forwarding_signals(process: subprocess.Popen[bytes]) -> Iterator[None]:
-    """Pass signals on to the command, which keeps its stack until it has cleaned up."""
-
-    def forward(number: int, _frame: object) -> None:
-        if number != signal.SIGINT or not os.isatty(0):  # a terminal has already sent its Ctrl-C to both
-            process.send_signal(number)
-
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) is not signal.SIG_IGN]
-    before = {number: signal.signal(number, forward) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _forward(process: subprocess.Popen[bytes], number: int, _frame: object) -> None:
+    """Pass a signal on to the command, which keeps its stack until it has cleaned up."""
+    if number != signal.SIGINT or not os.isatty(0):  # a terminal has already sent its Ctrl-C to both
+        process.send_signal(number)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

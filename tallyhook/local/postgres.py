@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from signal import Signals
-from typing import Self
 from urllib.parse import quote
 
 import psycopg
 from psycopg import sql
 
 from tallyhook.local import binaries
-from tallyhook.local.processes import HOST, Child, LocalError, free_port
+from tallyhook.local.processes import HOST, Child, Server
 
 USER = "tallyhook"
 
@@ -27,7 +26,7 @@ _SETTINGS = {
 }
 
 
-class Postgres:
+class Postgres(Server):
     """A server with the superuser and the database `tallyhook`. Every start uses the same port and data.
 
     `settings` are those of postgresql.conf. With no `password`, every local connection is trusted. A cluster that
@@ -41,26 +40,9 @@ class Postgres:
         settings: Mapping[str, object] | None = None,
         password: str | None = None,
     ) -> None:
-        self.folder = Path(folder).absolute()
+        super().__init__(folder, port, password)
         self.data = self.folder / "data"
-        self.log = self.folder / "postgres.log"
-        self.port = port or free_port()
         self.settings = dict(settings or {})
-        self.child: Child | None = None
-        self._password = password
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    @property
-    def pid(self) -> int:
-        if self.child is None:
-            raise LocalError("Postgres is not running.")
-        return self.child.pid
 
     @property
     def bin(self) -> Path:
@@ -72,34 +54,17 @@ class Postgres:
         login = f"{USER}:{quote(self._password, safe='')}" if self._password else USER
         return f"postgresql://{login}@{HOST}:{self.port}/{database}"
 
-    def start(self) -> None:
-        """Return once the server takes connections, after any crash recovery."""
-        if self.child and self.child.running:
-            return
-        self.stop()
+    def crash(self) -> None:
+        """End every server process with no checkpoint, so that the next start must recover from the WAL."""
+        self.stop(Signals.SIGQUIT)
+
+    def _launch(self) -> None:
         if not self.data.exists():
             self._initialise()
         settings = {**_SETTINGS, **self.settings, "port": self.port}
         self.child = self._run("postgres", self.data, *(f"--{name}={value}" for name, value in settings.items()))
-        try:
-            self.child.wait_until(self._ready)
-            self._create_database()
-        except BaseException:
-            self.stop()
-            raise
-
-    def stop(self) -> None:
-        self._end(Signals.SIGINT)
-
-    def crash(self) -> None:
-        """End every server process with no checkpoint, so that the next start must recover from the WAL."""
-        self._end(Signals.SIGQUIT)
-
-    def _end(self, how: Signals) -> None:
-        if self.child:
-            self.child.ask_to_stop(how)
-            self.child.stop()
-            self.child = None
+        self.child.wait_until(self._ready)
+        self._create_database()
 
     def _initialise(self) -> None:
         # Renamed once whole, so that an interrupted first start leaves no half-made cluster to trip the next.
@@ -125,6 +90,7 @@ class Postgres:
                 [self.bin / program, "-D", reachable, *arguments],
                 self.log,
                 env={"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"},
+                stop_signal=Signals.SIGINT,
                 # Backends leave the process group, and only the server can end them all.
                 orphan_signal=Signals.SIGQUIT,
                 pass_fds=descriptors,

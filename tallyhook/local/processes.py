@@ -2,11 +2,13 @@
 
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from signal import Signals
 from typing import Any, Self
@@ -57,6 +59,18 @@ def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) 
         if time.monotonic() > deadline:
             raise LocalError(f"Waited {timeout:g} s for {what}.")
         time.sleep(0.02)
+
+
+@contextmanager
+def handling_stop_signals(handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """Give Ctrl-C, SIGTERM and a closed terminal to `handler` while inside. `nohup` keeps its meaning."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
 
 
 class Child:
@@ -180,3 +194,48 @@ class Child:
             log.seek(max(self._log_start, self.log.stat().st_size - 4000))
             tail = log.read().decode(errors="replace").splitlines()[-15:]
         return LocalError("\n  ".join([f"{self.name} {how}. Its log is {self.log}", *tail]))
+
+
+class Server(ABC):
+    """A program on a loopback port, with its files in one folder. It comes back on the same port after a stop."""
+
+    def __init__(self, folder: Path, port: int | None = None, password: str | None = None) -> None:
+        self.folder = Path(folder).absolute()
+        self.log = self.folder / f"{type(self).__name__.lower()}.log"
+        self.port = port or free_port()
+        self.child: Child | None = None
+        self._password = password
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def pid(self) -> int:
+        if self.child is None:
+            raise LocalError(f"{type(self).__name__} is not running.")
+        return self.child.pid
+
+    def start(self) -> None:
+        """Return once the server takes connections. A failure leaves nothing running."""
+        if self.child and self.child.running:
+            return
+        self.stop()
+        try:
+            self._launch()
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self, how: Signals | None = None) -> None:
+        if self.child:
+            self.child.ask_to_stop(how)
+            self.child.stop()
+            self.child = None
+
+    @abstractmethod
+    def _launch(self) -> None:
+        """Set `child`, and wait until it is ready."""

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, Self, get_args
 from unittest.mock import patch
 
+import requests
 from argon2 import PasswordHasher
 
-from tallyhook.local.client import NoAnswer, request
 from tallyhook.local.folder import StackFolder, merged
 from tallyhook.local.postgres import Postgres
 from tallyhook.local.processes import HOST, Child, LocalError, is_listening
@@ -32,6 +32,13 @@ ADMIN = "admin"
 
 _SERVERS = ("ingress", "api", "flower", "simulator")
 _RESTART_WINDOW = 30
+
+
+def request(method: str, url: str, timeout: float = 30, **options: Any) -> requests.Response:
+    """Call one of the stack's own servers, and never through a proxy."""
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.request(method, url, timeout=timeout, **options)
 
 
 class Stack:
@@ -225,8 +232,8 @@ class Stack:
         if name not in ("ingress", "api"):
             return name not in _SERVERS or is_listening(self.folder.ports[name])
         try:
-            return request("GET", f"{self.url(name)}/readyz", timeout=5).status == 200
-        except NoAnswer:
+            return request("GET", f"{self.url(name)}/readyz", timeout=5).ok
+        except requests.RequestException:
             return False
 
     def _stop_children(self) -> None:

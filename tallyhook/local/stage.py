@@ -1,39 +1,31 @@
 """The actions and checks of the demo's story. Every line that it prints was read back and checked."""
 
-import json
 import subprocess
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from tallyhook.local.client import request
 from tallyhook.local.processes import LocalError
-from tallyhook.local.stack import Stack
+from tallyhook.local.stack import Stack, request
 from tallyhook.simulator import Simulator, callback_headers
 
 USER = "user-1001"
 _PATIENCE_SECONDS = 30
 
 
+@dataclass
 class Stage:
-    def __init__(
-        self,
-        stack: Stack,
-        platform: Simulator,
-        token: str,
-        messages: list[dict[str, Any]],
-        say: Callable[[str], None],
-    ) -> None:
-        self.platform = platform
-        self.messages = messages
-        self.say = say
-        self._stack = stack
-        self._token = token
+    stack: Stack
+    platform: Simulator
+    token: str
+    messages: list[dict[str, Any]]
+    say: Callable[[str], None]
 
     def expect(self, what: str, read: Callable[[], object], expected: object) -> None:
         """Wait until `read` gives what the story says."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while (seen := read()) != expected and time.monotonic() < deadline and not self._stack.dead():
+        while (seen := read()) != expected and time.monotonic() < deadline and not self.stack.dead():
             time.sleep(0.05)
         self.show(what, seen, expected)
 
@@ -44,15 +36,12 @@ class Stage:
 
     def api(self, path: str, body: dict[str, object] | None = None, *, method: str = "POST") -> Any:
         """Call the private API, with GET unless there is a body."""
-        url = f"{self._stack.url('api')}/v1/production{path}"
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-        if body is None:
-            answer = request("GET", url, headers=headers)
-        else:
-            answer = request(method, url, json.dumps(body).encode(), headers)
-        if answer.status >= 300:
-            raise LocalError(f"{path} answered {answer.status}: {answer.text}")
-        return json.loads(answer.text)
+        url = f"{self.stack.url('api')}/v1/production{path}"
+        headers = {"Authorization": f"Bearer {self.token}"}
+        answer = request("GET" if body is None else method, url, json=body, headers=headers)
+        if not answer.ok:
+            raise LocalError(f"{path} answered {answer.status_code}: {answer.text}")
+        return answer.json()
 
     def save(self, order_no: str, direction: str, amount: str, *, submit: bool = False, user: str = USER) -> None:
         order = {"order_no": order_no, "user_id": user, "direction": direction, "amount": amount, "submit": submit}
@@ -67,8 +56,8 @@ class Stage:
 
     def deliver(self, what: str, body: bytes, expected: str, *, secret: str | None = None, age: int = 0) -> None:
         headers = callback_headers(secret or self.platform.secrets[0], body, timestamp=int(time.time()) - age)
-        answer = request("POST", f"{self._stack.url('ingress')}/webhooks/shop", body, headers)
-        self.show(what, f"{answer.status} {json.loads(answer.text)['result']}", expected)
+        answer = request("POST", f"{self.stack.url('ingress')}/webhooks/shop", data=body, headers=headers)
+        self.show(what, f"{answer.status_code} {answer.json()['result']}", expected)
 
     def expect_status(self, order_no: str, status: str) -> None:
         self.expect(f"Order {order_no}", lambda: self.api(f"/orders/{order_no}")["status"], status)
@@ -90,7 +79,7 @@ class Stage:
         )
 
     def exit_status(self, *arguments: str) -> int:
-        return subprocess.run(self._stack.command(*arguments), env=self._stack.env, capture_output=True).returncode
+        return subprocess.run(self.stack.command(*arguments), env=self.stack.env, capture_output=True).returncode
 
     def _is_idle(self) -> bool:
         return not self.api("/notifications?state=pending")["items"]

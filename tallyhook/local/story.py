@@ -1,6 +1,6 @@
 """The demo's story: a new user's path, and then the ways in which callbacks go wrong."""
 
-from tallyhook.local.client import request
+from tallyhook.local.stack import request
 from tallyhook.local.stage import USER, Stage
 from tallyhook.simulator import Step
 
@@ -28,7 +28,7 @@ def new_user(stage: Stage) -> None:
     stage.expect_status("DP-0", "SUCCESS")
 
     entry_url = stage.api(f"{user}/entry-url", {})["url"]
-    opened = " and ".join(str(request("GET", entry_url).status) for _ in range(2))
+    opened = " and ".join(str(request("GET", entry_url).status_code) for _ in range(2))
     stage.show("The one-time entry URL, opened twice", opened, "200 and 403")
     contract = stage.api(f"{user}/assets")["contract"]
     stage.show("The user's Contract balance at the platform", contract["wallet_balance"], "60")
