@@ -1,5 +1,6 @@
 """The seven endpoints for bindings, logins, balances and fiat rates. The rates are made up, and never change."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from decimal import Decimal
 
@@ -21,6 +22,15 @@ class AccountEndpoints:
         self._books = lifecycle.books
         self._settings = lifecycle.settings
         self._logins = logins
+        self.by_name: dict[str, Callable[[Form], Fields]] = {
+            "bind": self.bind,
+            "create-entry-url": self.create_entry_url,
+            "create-embed-token": self.create_embed_token,
+            "query-user-assets": self.query_user_assets,
+            "query-account": self.query_account,
+            "list-supported-fiat-currencies": lambda _: {"targetCurrency": "USDT", "sourceCurrencies": list(RATES)},
+            "query-exchange-rates": _exchange_rates,
+        }
 
     def bind(self, form: Form) -> Fields:
         form.optional("username")
@@ -70,11 +80,7 @@ class AccountEndpoints:
         return {"agentCode": self._agent_code, "agentStatus": "ACTIVE", "assets": [asset]}
 
 
-def supported_currencies() -> Fields:
-    return {"targetCurrency": "USDT", "sourceCurrencies": list(RATES)}
-
-
-def exchange_rates(form: Form) -> Fields:
+def _exchange_rates(form: Form) -> Fields:
     wanted = form.text("sourceCurrencies").split(",") if form.has("sourceCurrencies") else list(RATES)
     if not RATES.keys() >= set(wanted):
         raise Refusal(INVALID, f"sourceCurrencies must be codes from {','.join(RATES)}, joined by commas")

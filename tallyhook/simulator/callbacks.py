@@ -40,8 +40,7 @@ class Attempt:
 
 
 class CallbackSender:
-    def __init__(self, url: str | None, retries: Retries, settings: LiveSettings, background: BackgroundJobs) -> None:
-        self.url = url
+    def __init__(self, retries: Retries, settings: LiveSettings, background: BackgroundJobs) -> None:
         self.callbacks: dict[str, Callback] = {}
         self.attempts: list[Attempt] = []
         self._retries = retries
@@ -76,7 +75,7 @@ class CallbackSender:
         faults = self._settings.faults
         rng = self._settings.rng_for(f"callback/{callback.order_no}")
         # Nothing can be asked about a warning, so losing one would not be a passing fault.
-        if self.url is None or (callback.order_no is not None and rng.random() < faults.lost_callback):
+        if not self._settings.callback_url or (callback.order_no is not None and rng.random() < faults.lost_callback):
             return True
         if rng.random() < faults.repeated_callback:
             # Half of the copies race the first delivery.
@@ -116,10 +115,10 @@ class CallbackSender:
         status = None
         # Waiting for a slot comes first, so that it is not charged to the receiver's time.
         async with self._slots:
-            at = time.time()
+            at, url = time.time(), self._settings.callback_url or ""
             headers = callback_headers(self._settings.secrets[0], callback.body)
             with suppress(aiohttp.ClientError, TimeoutError):
-                request = self._session.post(self.url or "", data=callback.body, headers=headers, allow_redirects=False)
+                request = self._session.post(url, data=callback.body, headers=headers, allow_redirects=False)
                 async with request as response:
                     status = response.status
                     await response.read()

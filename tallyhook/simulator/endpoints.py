@@ -6,7 +6,7 @@ from collections import OrderedDict
 from typing import Literal, cast, get_args
 
 from tallyhook.simulator import codes
-from tallyhook.simulator.account_endpoints import AccountEndpoints, exchange_rates, supported_currencies
+from tallyhook.simulator.account_endpoints import AccountEndpoints
 from tallyhook.simulator.books import Outcome
 from tallyhook.simulator.codes import Refusal
 from tallyhook.simulator.forms import Form
@@ -40,7 +40,7 @@ class Endpoints:
         self._lifecycle = lifecycle
         self._settings = lifecycle.settings
         self._orders = OrderEndpoints(lifecycle)
-        self._accounts = AccountEndpoints(lifecycle, logins)
+        self._accounts = AccountEndpoints(lifecycle, logins).by_name
         self._records = records
         self._nonces: OrderedDict[str, float] = OrderedDict()
 
@@ -62,21 +62,8 @@ class Endpoints:
 
     def run(self, endpoint: Endpoint, fields: Fields, outcome: Outcome | None, *, callback: bool) -> Fields:
         form = Form(fields, self._settings.quirks)
-        match endpoint:
-            case "bind":
-                return self._accounts.bind(form)
-            case "create-entry-url":
-                return self._accounts.create_entry_url(form)
-            case "create-embed-token":
-                return self._accounts.create_embed_token(form)
-            case "query-user-assets":
-                return self._accounts.query_user_assets(form)
-            case "query-account":
-                return self._accounts.query_account(form)
-            case "list-supported-fiat-currencies":
-                return supported_currencies()
-            case "query-exchange-rates":
-                return exchange_rates(form)
+        if endpoint in self._accounts:
+            return self._accounts[endpoint](form)
         if endpoint in get_args(RecordEndpoint):
             return self._records.page(cast(RecordEndpoint, endpoint), form)
         return self._orders.run(cast(OrderEndpoint, endpoint), form, outcome, callback=callback)

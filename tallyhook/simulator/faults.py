@@ -3,6 +3,7 @@
 import random
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
@@ -108,14 +109,27 @@ class Retries:
 class LiveSettings:
     """The settings that can change while the simulator runs. A change applies from the next call or callback."""
 
-    def __init__(self, secrets: list[str], faults: Faults, quirks: Quirks, time_scale: float) -> None:
+    def __init__(self, secrets: Sequence[str], faults: Faults, quirks: Quirks, time_scale: float) -> None:
         self.secrets = secrets
         self.faults = faults
         self.quirks = quirks
         self.time_scale = time_scale
         self.time_passed = 0.0
         self.url = ""
+        self.callback_url: str | None = None
+        """The URL that callbacks go to. With None, they are recorded and not sent."""
         self._draws: Counter[str] = Counter()
+
+    @property
+    def secrets(self) -> Sequence[str]:
+        """The merchant's API secrets. Any of them verifies a call; the first signs callbacks."""
+        return self._secrets
+
+    @secrets.setter
+    def secrets(self, secrets: Sequence[str]) -> None:
+        if isinstance(secrets, str) or not secrets:
+            raise ValueError("secrets must be a list of at least one secret")
+        self._secrets = tuple(secrets)
 
     def clock(self) -> float:
         """Return monotonic seconds, with the time that a test has let pass."""

@@ -28,7 +28,7 @@ Amount = Decimal | str | int
 TEN_YEARS = 10 * 365 * 24 * 3600
 
 
-class Platform:
+class Platform(LiveSettings):
     """The platform as one merchant sees it. Every method is safe from any thread, and returns a snapshot."""
 
     def __init__(
@@ -44,55 +44,17 @@ class Platform:
         opening_balance: Amount = 1000,
         require_binding: bool = False,
     ) -> None:
-        self._settings = LiveSettings([], faults or Faults(), quirks or Quirks(), time_scale)
-        self.secrets = secrets
+        super().__init__(secrets, faults or Faults(), quirks or Quirks(), time_scale)
+        self.callback_url = callback_url
         self._background = BackgroundJobs()
         self._lock = self._background.lock
         self._bindings = Bindings(required=require_binding)
         self._books = Books(_balance(opening_balance), self._bindings)
-        self._logins = Logins(self._bindings, self._settings)
-        self._records = RecordEndpoints(self._bindings, self._settings)
-        self._sender = CallbackSender(callback_url, retries or Retries(), self._settings, self._background)
-        self._lifecycle = Lifecycle(agent_code, self._books, self._settings, self._sender, self._background)
+        self._logins = Logins(self._bindings, self)
+        self._records = RecordEndpoints(self._bindings, self)
+        self._sender = CallbackSender(retries or Retries(), self, self._background)
+        self._lifecycle = Lifecycle(agent_code, self._books, self, self._sender, self._background)
         self._gateway = Gateway(self._lifecycle, Endpoints(self._lifecycle, self._logins, self._records))
-
-    # Settings that can change while it runs.
-
-    @property
-    def secrets(self) -> Sequence[str]:
-        """The merchant's API secrets. Any of them verifies a call; the first signs callbacks."""
-        return tuple(self._settings.secrets)
-
-    @secrets.setter
-    def secrets(self, secrets: Sequence[str]) -> None:
-        if isinstance(secrets, str) or not secrets:
-            raise ValueError("secrets must be a list of at least one secret")
-        self._settings.secrets = list(secrets)
-
-    @property
-    def faults(self) -> Faults:
-        return self._settings.faults
-
-    @faults.setter
-    def faults(self, faults: Faults) -> None:
-        self._settings.faults = faults
-
-    @property
-    def quirks(self) -> Quirks:
-        return self._settings.quirks
-
-    @quirks.setter
-    def quirks(self, quirks: Quirks) -> None:
-        self._settings.quirks = quirks
-
-    @property
-    def callback_url(self) -> str | None:
-        """The URL that callbacks go to. With None, they are recorded and not sent."""
-        return self._sender.url
-
-    @callback_url.setter
-    def callback_url(self, url: str | None) -> None:
-        self._sender.url = url
 
     def require_binding(self, required: bool = True) -> None:
         """Treat a new user as unknown until bound, or else as bound on first sight."""
@@ -173,7 +135,7 @@ class Platform:
             raise ValueError("seconds must be from 0 to ten years")
         with self._lock:
             self._books.backdate(timedelta(seconds=round(seconds)))
-            self._settings.time_passed += seconds
+            self.time_passed += seconds
 
     def send_warning(
         self,
@@ -271,12 +233,8 @@ class Platform:
 
     def calls(self, order_no: str | None = None, endpoint: Endpoint | None = None) -> list[Call]:
         with self._lock:
-            calls = self._gateway.calls
-            return [
-                replace(call)
-                for call in calls
-                if order_no in (None, call.order_no) and endpoint in (None, call.endpoint)
-            ]
+            of_order = (call for call in self._gateway.calls if order_no in (None, call.order_no))
+            return [replace(call) for call in of_order if endpoint in (None, call.endpoint)]
 
     def callbacks(self) -> list[Callback]:
         with self._lock:

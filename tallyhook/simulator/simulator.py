@@ -19,10 +19,6 @@ LARGEST_BODY = 256 * 1024
 class Simulator(Platform):
     """A `Platform` that serves the Agent API and its own controls from a background thread."""
 
-    @property
-    def url(self) -> str:
-        return self._settings.url
-
     @cached_property
     def _listener(self) -> Listener:
         return Listener()
@@ -39,7 +35,7 @@ class Simulator(Platform):
                 yield bound
 
         with in_thread(serve) as bound:
-            self._settings.url = f"http://[{host}]:{bound}" if ":" in host else f"http://{host}:{bound}"
+            self.url = f"http://[{host}]:{bound}" if ":" in host else f"http://{host}:{bound}"
             yield self
 
     def refusing_connections(self) -> AbstractContextManager[None]:
