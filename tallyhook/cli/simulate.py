@@ -1,8 +1,5 @@
 """`tallyhook simulate`: play the platform's part, for the merchant in the settings."""
 
-import asyncio
-import codecs
-import io
 import json
 import signal
 import threading
@@ -15,6 +12,8 @@ import typer
 
 from tallyhook.cli.context import MerchantOption, check_address, load_settings, pick_merchant
 from tallyhook_shared.errors import Refused
+from tallyhook_shared.settings.proxies import is_loopback
+from tallyhook_shared.text import printable
 
 if TYPE_CHECKING:
     from tallyhook.simulator import Faults, Quirks
@@ -23,6 +22,7 @@ Choices = TypeVar("Choices", "Faults", "Quirks")
 
 # Well past the ingress's own limit, so that its 413 can be tried.
 LARGEST_FILE = 4 * 1024 * 1024
+_CONFLICT = "This identity first came with other bytes. For a new callback, change orderId or notificationId."
 
 app = typer.Typer(help="A stand-in for the 6MM platform.", no_args_is_help=True)
 
@@ -56,8 +56,7 @@ def serve(
     settings = load_settings()
     label, chosen = pick_merchant(settings, merchant)
     if port is None:
-        platform = urlsplit(chosen.platform_url)
-        port = (platform.port if platform.hostname in ("127.0.0.1", "localhost", "::1") else None) or 9000
+        port = (urlsplit(chosen.platform_url).port if is_loopback(chosen.platform_url) else None) or 9000
     simulator = Simulator(
         agent_code=chosen.agent_code,
         secrets=[secret.get_secret_value() for secret in chosen.secrets],
@@ -82,7 +81,9 @@ def send(
     merchant: MerchantOption = None,
 ) -> None:
     """Sign a file's exact bytes and post them as one callback. Exits 1 unless the answer is 2xx."""
-    from tallyhook.simulator import callback_headers
+    import requests
+
+    from tallyhook.simulator import Retries, callback_headers
 
     body = file.read(LARGEST_FILE + 1)
     if len(body) > LARGEST_FILE:
@@ -91,28 +92,18 @@ def send(
     label, chosen = pick_merchant(settings, merchant)
     route = _callback_route(url or settings.ingress.url, label)
     headers = callback_headers(chosen.secrets[0].get_secret_value(), body)
-    status, answer = asyncio.run(_post(route, body, headers))
-    typer.echo(f"{status} {_result(answer)}".strip())
-    if not 200 <= status < 300:
-        if cause := _encoding_hint(status, body):
-            typer.echo(cause, err=True)
-        raise typer.Exit(1)
-
-
-async def _post(url: str, body: bytes, headers: dict[str, str]) -> tuple[int, bytes]:
-    import aiohttp
-
-    from tallyhook.simulator import Retries
-
     try:
-        async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=Retries().timeout)) as session,
-            session.post(url, data=io.BytesIO(body), headers=headers, allow_redirects=False) as response,
-        ):
-            return response.status, await response.read()
-    except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
-        cause = str(error) or "timed out"
-        raise Refused("NO_ANSWER", f"No answer from {url} ({cause}). Is the ingress running?") from error
+        with requests.Session() as session:
+            session.trust_env = False  # the ingress is usually on this machine, which a proxy cannot reach
+            answer = session.post(route, body, headers=headers, timeout=Retries().timeout, allow_redirects=False)
+    except (OSError, ValueError) as error:
+        cause = type(error).__name__
+        raise Refused("NO_ANSWER", f"No answer from {route} ({cause}). Is the ingress running?") from error
+    typer.echo(f"{answer.status_code} {printable(_result(answer.content))}".strip())
+    if not 200 <= answer.status_code < 300:
+        if hint := _encoding_hint(answer.status_code, body):
+            typer.echo(hint, err=True)
+        raise typer.Exit(1)
 
 
 def _split(text: str) -> dict[str, str]:
@@ -144,22 +135,16 @@ def _callback_route(url: str, label: str) -> str:
 def _result(answer: bytes) -> str:
     try:
         parsed = json.loads(answer)
-        text = ": ".join([parsed["result"], *filter(None, [parsed.get("message")])])
+        return ": ".join([parsed["result"], *filter(None, [parsed.get("message")])])
     except (ValueError, LookupError, TypeError):
-        text = answer[:200].decode(errors="replace")
-    return "".join(character if character.isprintable() else " " for character in text)
+        return answer[:200].decode(errors="replace")
 
 
 def _encoding_hint(status: int, body: bytes) -> str | None:
     """Explain why a file that looks right was refused. Its bytes are never tidied, because they are under test."""
-    if status in (400, 409) and body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "The file starts with a byte-order mark, which was sent too. Save it as UTF-8 without one."
-    if status != 409:
-        return None
-    if b"\r\n" in body:
-        cause = "this file has Windows line ends"
-    elif body.endswith(b"\n"):
-        cause = "this file ends with a newline"
-    else:
-        cause = "even a final newline counts"
-    return f"This identity first came with other bytes; {cause}. For a new callback, change orderId or notificationId."
+    if status in (400, 409) and json.detect_encoding(body) != "utf-8":
+        return "The file has a byte-order mark or another encoding, and was sent so. Save it as UTF-8 without one."
+    cause = (
+        "Windows line ends" if b"\r\n" in body else "a final newline" if body.endswith(b"\n") else "no final newline"
+    )
+    return f"{_CONFLICT} This file has {cause}." if status == 409 else None

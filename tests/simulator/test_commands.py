@@ -51,14 +51,14 @@ def test_send_signs_the_exact_bytes_for_the_merchants_route(tmp_path, receiver):
     ("body", "status", "cause"),
     [
         (b"\xef\xbb\xbf" + BODY, 400, "byte-order mark"),
-        (BODY + b"\n", 409, "ends with a newline"),
+        (BODY + b"\n", 409, "has a final newline"),
         (BODY + b"\r\n", 409, "Windows line ends"),
     ],
 )
 def test_a_refusal_exits_non_zero_and_names_what_an_editor_added(receiver, body, status, cause):
     receiver.statuses, receiver.answer = [status], b'{"result":"NO","message":"not\\u001bthis"}'
     result = run("send", "-", stdin=body)
-    assert (result.exit_code, result.stdout) == (1, f"{status} NO: not this\n")
+    assert (result.exit_code, result.stdout) == (1, f"{status} NO: not\\x1bthis\n")
     assert cause in result.stderr
 
 
