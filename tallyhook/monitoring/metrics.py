@@ -4,24 +4,28 @@ Labels come from the settings and from fixed lists, never from a request. `pause
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import get_args
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
 
 import structlog
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
-from tallyhook.monitoring import money
-from tallyhook.monitoring.gauges import gauge
 from tallyhook.monitoring.queue import lane_load
 from tallyhook_shared.cases.lookups import OpenCases, all_open_cases
-from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.database.transactions import Database, transaction_time
 from tallyhook_shared.domain.cases import CaseKind
+from tallyhook_shared.domain.orders import Confirmation
 from tallyhook_shared.domain.recovery import Recovery
+from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.maintenance import statistics
 from tallyhook_shared.maintenance.old_snapshots import HolderKind, oldest_holders
+from tallyhook_shared.orders.confirming import count_unconfirmed
+from tallyhook_shared.orders.sending import read_pauses
+from tallyhook_shared.platform.accounts.margin import read_margins
+from tallyhook_shared.platform.accounts.requests import MARGIN_CURRENCY
 from tallyhook_shared.queue import backlog, channels, upkeep
 from tallyhook_shared.queue.lanes import LANES
 from tallyhook_shared.recovery import gate
@@ -50,9 +54,9 @@ class Metrics(Collector):
                     *self._queue(connection, states, recovering=bool(recovery)),
                     *self._channels(connection, states),
                     *self._cases(connection),
-                    *money.unconfirmed_orders(connection, self._settings),
-                    *money.paused_sending(connection, self._settings),
-                    *money.margins(connection, self._settings),
+                    *_unconfirmed_orders(connection, self._settings),
+                    *_paused_sending(connection, self._settings),
+                    *_margins(connection, self._settings),
                     *_chores(connection),
                     _snapshots(connection),
                     *_throughput(connection),
@@ -95,7 +99,7 @@ class Metrics(Collector):
                 failing[key], paused[key] = seconds, bool(state and state.paused)
             else:
                 platform[target.scope.agent_code,] = seconds
-        labels = ("agent_code", "environment", "destination")
+        labels = (*Scope._fields, "destination")
         yield gauge("platform_failing_seconds", "How long every call has failed.", ("agent_code",), platform)
         yield gauge("destination_failing_seconds", "How long every delivery has failed.", labels, failing)
         yield gauge("destination_paused", "Whether an operator has paused it.", labels, paused)
@@ -104,7 +108,7 @@ class Metrics(Collector):
 
     def _cases(self, connection: Connection) -> Iterator[Metric]:
         none = {(*scope, kind): OpenCases() for scope in self._settings.scopes for kind in get_args(CaseKind)}
-        found, labels = none | all_open_cases(connection), ("agent_code", "environment", "kind")
+        found, labels = none | all_open_cases(connection), (*Scope._fields, "kind")
         yield gauge("cases_open", "Open cases.", labels, {key: each.cases for key, each in found.items()})
         ages = {key: each.oldest_seconds for key, each in found.items()}
         yield gauge("cases_oldest_open_seconds", "The age of the oldest open case.", labels, ages)
@@ -137,3 +141,45 @@ def _throughput(connection: Connection) -> Iterator[Metric]:
         written.add_metric([kind], writes[kind].inserted)
     yield written
     yield CounterMetricFamily("tallyhook_queue_finished", "Items that have left the queue.", writes["tasks"].deleted)
+
+
+def _unconfirmed_orders(connection: Connection, settings: Settings) -> Iterator[Metric]:
+    counts = count_unconfirmed(connection)
+    values = {
+        (*scope, state): counts.get((scope, state), 0) for scope in settings.scopes for state in get_args(Confirmation)
+    }
+    yield gauge("orders_unconfirmed", "Final orders that lack the platform's word.", (*Scope._fields, "state"), values)
+
+
+def _paused_sending(connection: Connection, settings: Settings) -> Iterator[Metric]:
+    pauses = read_pauses(connection)
+    values = {
+        (*scope, pauses[scope].paused_by if scope in pauses else ""): scope in pauses for scope in settings.scopes
+    }
+    yield gauge("sending_paused", "Whether sends to the platform are paused.", (*Scope._fields, "paused_by"), values)
+
+
+def _margins(connection: Connection, settings: Settings) -> Iterator[Metric]:
+    """Report the margins that `min_margin` watches. One that is not known is left out, and never shown as zero."""
+    read, now = {each.agent_code: each for each in read_margins(connection)}, transaction_time(connection)
+    balances, minimums, ages = {}, {}, {}
+    for code, merchant in settings.by_agent_code.items():
+        if merchant.min_margin is None or merchant.production is None:
+            continue
+        margin = read.get(code)
+        minimums[code, MARGIN_CURRENCY] = float(merchant.min_margin)
+        ages[code,] = (now - margin.checked_at).total_seconds() if margin and margin.checked_at else math.inf
+        if margin and margin.balance is not None:
+            balances[code, MARGIN_CURRENCY] = float(margin.balance)
+    labels = ("agent_code", "currency")
+    yield gauge("margin_balance", "The merchant's margin at the platform, as last read.", labels, balances)
+    yield gauge("margin_minimum", "The setting min_margin.", labels, minimums)
+    yield gauge("margin_age_seconds", "Since the margin was last read; +Inf if never.", ("agent_code",), ages)
+
+
+def gauge(name: str, meaning: str, labels: Sequence[str], values: Mapping[Any, float]) -> Metric:
+    """Build a gauge from values that are keyed by tuples of label values."""
+    family = GaugeMetricFamily(f"tallyhook_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family

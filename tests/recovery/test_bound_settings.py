@@ -2,7 +2,7 @@
 
 import pytest
 
-from tallyhook.local.errors import LocalError
+from tallyhook.local.processes import LocalError
 from tallyhook.local.resuming import resume_work
 from tallyhook_shared.recovery.bound_settings import SettingsChanged
 from tests.harness import commands
