@@ -20,11 +20,11 @@ def site(new_site):
 
 
 def learn(site):
-    """Runs the chore until it has no more to do, and returns the ids that are stored."""
-    (chore,), more = [each for each in JOBS if each.name == "learn user ids"], True
+    """Runs the job until it has no more to do, and returns the ids that are stored."""
+    (job,), more = [each for each in JOBS if each.name == "learn user ids"], True
     while more:
         with site.database.transaction() as connection:
-            more = chore.step(connection, site.settings)
+            more = job.step(connection, site.settings)
     return dict(site.sql("SELECT user_id, platform_user_id FROM tallyhook.platform_users"))
 
 

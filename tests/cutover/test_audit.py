@@ -21,7 +21,7 @@ DAY = 86_400
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     monkeypatch.setattr(listing, "PAGE_SIZE", 2)
-    monkeypatch.setattr(store, "SIFT_BATCH", 2)
+    monkeypatch.setattr(store, "UNLISTED_BATCH", 2)
 
 
 def place(site, order_no, amount="25.5", **options):

@@ -123,7 +123,7 @@ class _Drill:
         """Date all that both sides have stored a day earlier, and wait for the scheduler's daily audits."""
         await self._load.tell_simulator("pass-time", {"seconds": _DAY})
         while True:
-            with suppress(psycopg.errors.DeadlockDetected):  # with one of the scheduler's chores
+            with suppress(psycopg.errors.DeadlockDetected):  # with one of the scheduler's periodic jobs
                 await asyncio.to_thread(pass_time, self._cluster.postgres.url(), _DAY)
                 break
         await self._wait_until(_IS_AUDITED, "a day's audits and queries were not done")

@@ -6,7 +6,7 @@ import pytest
 from tallyhook import Message
 from tallyhook_shared.domain.messages import parse_message
 from tallyhook_shared.errors import Refused, Unavailable
-from tallyhook_shared.queue.lanes import MOST_LOSSES, MOST_STRIKES
+from tallyhook_shared.queue.lanes import MOST_CONNECTION_LOSSES, MOST_FAILURES
 from tallyhook_shared.settings.destinations import PythonDestination
 from tallyhook_workers.destinations.kinds import destination_handler
 from tests.harness import bodies
@@ -34,7 +34,7 @@ def seen(site):
 def use_up_attempts(site):
     """Each is tried twice; the attempts between the first and the last are skipped."""
     site.work("warnings")
-    site.sql("UPDATE tallyhook.tasks SET strikes = %s, due_at = now()", MOST_STRIKES - 1)
+    site.sql("UPDATE tallyhook.tasks SET strikes = %s, due_at = now()", MOST_FAILURES - 1)
     site.work("warnings")
 
 
@@ -77,7 +77,7 @@ def test_a_handlers_settings_end_with_it_and_the_commit_stays_durable(site):
 
 def test_a_lost_connection_is_not_held_against_a_handler_unless_it_keeps_happening(site):
     warn(site, "lose the connection")
-    for _ in range(MOST_LOSSES):
+    for _ in range(MOST_CONNECTION_LOSSES):
         assert site.cases() == []
         with pytest.raises(Unavailable):
             site.work()
@@ -103,7 +103,7 @@ def test_a_handler_that_killed_its_process_on_every_attempt_becomes_a_case_witho
     warn(site, "careful", "fine")
     site.work()
     first = "(SELECT min(subject) FROM tallyhook.tasks)"
-    site.sql(f"UPDATE tallyhook.tasks SET strikes = {MOST_STRIKES} WHERE subject = {first}")
+    site.sql(f"UPDATE tallyhook.tasks SET strikes = {MOST_FAILURES} WHERE subject = {first}")
     site.command("destinations", "resume", "own", "--reason", "a test")
     site.work()
     assert (seen(site), site.case_kinds()) == (["fine"], ["task_failed"])

@@ -100,7 +100,7 @@ def test_an_item_that_raises_ends_as_one_case_and_its_batch_goes_through(site):
     assert booked(site) == list("abcefg")
     (failure,) = summary.failures
     assert failure.startswith("transfer:")
-    for _ in range(lanes.MOST_STRIKES - 1):
+    for _ in range(lanes.MOST_FAILURES - 1):
         assert site.cases() == []
         site.pass_time(20)
         site.work("funds")
@@ -112,10 +112,10 @@ def test_an_item_that_raises_ends_as_one_case_and_its_batch_goes_through(site):
 
 def test_an_item_that_kills_its_worker_is_tried_alone_and_not_for_ever(site):
     receive(site, "a", "b", "c")
-    for _ in range(lanes.ALONE_FROM_STRIKES):
+    for _ in range(lanes.ALONE_FROM_FAILURES):
         site.pass_time(26)
         assert len(claim(site)[1]) == 3
-    for _ in range(lanes.MOST_STRIKES - lanes.ALONE_FROM_STRIKES):
+    for _ in range(lanes.MOST_FAILURES - lanes.ALONE_FROM_FAILURES):
         site.pass_time(26)
         assert len(claim(site)[1]) == 1  # and its worker never comes back
         site.work("funds")
@@ -152,7 +152,7 @@ def test_a_backlog_of_warnings_to_convert_does_not_keep_a_pass_from_delivering(s
 def test_an_item_whose_statement_hangs_ends_as_a_case(site):
     receive(site, "a", "b")
     on_entry_for(site, "a", "RAISE query_canceled")
-    for _ in range(lanes.MOST_STRIKES):
+    for _ in range(lanes.MOST_FAILURES):
         site.work("funds")
         site.pass_time(20)
     assert (booked(site), site.case_kinds()) == (["b"], ["task_failed"])
@@ -164,7 +164,7 @@ def test_an_item_that_raised_goes_behind_those_that_have_not(site):
     site.work("funds")
     site.pass_time(5)
     receive(site, "b")
-    assert [task.strikes for task in claim(site)[1]] == [1]
+    assert [task.failures for task in claim(site)[1]] == [1]
 
 
 def test_a_pass_that_loses_its_connection_gives_up_its_slot(site):
@@ -181,7 +181,7 @@ def test_a_pass_that_loses_its_connection_gives_up_its_slot(site):
 def test_contention_stalls_only_the_item_that_meets_it_and_is_no_strike(site):
     receive(site, "a", "b", "c")
     on_entry_for(site, "b", "RAISE lock_not_available")
-    for _ in range(2 * lanes.MOST_STRIKES):
+    for _ in range(2 * lanes.MOST_FAILURES):
         site.work("funds")
         site.pass_time(11)
     assert (booked(site), site.cases()) == (["a", "c"], [])

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from tallyhook_shared.errors import Unavailable
-from tallyhook_shared.queue.lanes import MOST_LOSSES
+from tallyhook_shared.queue.lanes import MOST_CONNECTION_LOSSES
 from tests.queue.test_leases import booked, on_entry_for, receive
 
 DIE = "PERFORM pg_terminate_backend(pg_backend_pid())"
@@ -48,7 +48,7 @@ def test_an_item_that_kills_its_backend_backs_off_and_becomes_a_case_within_ten_
 def test_while_every_item_loses_its_connection_none_is_given_up(site):
     receive(site, "a", "b", "c")
     kill_all_bookings(site)
-    for _ in range(2 * MOST_LOSSES):
+    for _ in range(2 * MOST_CONNECTION_LOSSES):
         assert work_off(site)
         site.pass_time(31)
     site.sql("DROP FUNCTION trap CASCADE")

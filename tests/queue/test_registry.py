@@ -4,7 +4,7 @@ import pytest
 
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.queue import tasks
-from tallyhook_shared.queue.lanes import MOST_STRIKES
+from tallyhook_shared.queue.lanes import MOST_FAILURES
 from tallyhook_workers import registry
 from tallyhook_workers.engine.task_kinds import InBatches, Subject, TaskKind
 from tallyhook_workers.engine.work import Result
@@ -37,7 +37,7 @@ def exports(monkeypatch):
 def test_a_new_kind_is_queued_by_id_handled_and_given_up_as_it_declares(site, exports):
     with site.database.transaction() as connection:
         assert registry.requeue(connection, [-1, -13, 10**9]) == {-1, -13}
-    for _ in range(MOST_STRIKES):
+    for _ in range(MOST_FAILURES):
         site.work("funds")
         site.pass_time(20)
     assert exports == [-1, (-13, "ValueError: unlucky")]

@@ -1,4 +1,4 @@
-"""Wake-ups, chores and liveness."""
+"""Wake-ups, jobs and liveness."""
 
 import json
 import os
@@ -89,8 +89,8 @@ def test_the_certificate_of_a_redis_behind_tls_is_checked_unless_the_url_says_ot
 
 def test_schedulers_share_each_chore(site, monkeypatch):
     done = []
-    chore = periodic_jobs.PeriodicJob("count", timedelta(hours=1), lambda *_: done.append(time.sleep(0.05)))
-    monkeypatch.setattr(periodic_jobs, "JOBS", [chore])
+    job = periodic_jobs.PeriodicJob("count", timedelta(hours=1), lambda *_: done.append(time.sleep(0.05)))
+    monkeypatch.setattr(periodic_jobs, "JOBS", [job])
     database = site.database
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: periodic_jobs.run_due_jobs(database, site.settings), range(8)))

@@ -82,7 +82,7 @@ class Worker:
         return totals
 
     def correct_for_clock_steps(self) -> None:
-        """Do that chore of the scheduler's, for a command that works without one."""
+        """Do that periodic job of the scheduler's, for a command that works without one."""
         more = True
         while more:
             with self._database.transaction() as connection:

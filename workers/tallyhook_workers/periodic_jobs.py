@@ -32,7 +32,7 @@ class PeriodicJob(NamedTuple):
 
 
 JOBS = (
-    # First, because the other chores' times are its evidence.
+    # First, because the other jobs' times are its evidence.
     PeriodicJob(
         "watch the clock", timedelta(seconds=15), lambda connection, _: clock.correct_for_clock_steps(connection)
     ),
@@ -58,20 +58,20 @@ JOBS = (
 def run_due_jobs(database: Database, settings: Settings) -> None:
     with database.transaction() as connection:
         ages = upkeep.job_ages(connection)
-    for chore in JOBS:
-        if upkeep.is_due(ages.get(chore.name), chore.every):
+    for job in JOBS:
+        if upkeep.is_due(ages.get(job.name), job.every):
             try:
-                _work_on(chore, database, settings)
+                _work_on(job, database, settings)
             except Exception as error:  # it stays due, and must not keep the others from their turn
-                log.error("a chore failed", chore=chore.name, error=printable(str(error).partition("\n")[0]))
+                log.error("a chore failed", chore=job.name, error=printable(str(error).partition("\n")[0]))
 
 
-def _work_on(chore: PeriodicJob, database: Database, settings: Settings) -> None:
+def _work_on(job: PeriodicJob, database: Database, settings: Settings) -> None:
     stop_at = time.monotonic() + 1
     while time.monotonic() < stop_at:
         with database.transaction() as connection:
-            if not upkeep.lock_job(connection, chore.name, chore.every):
+            if not upkeep.lock_job(connection, job.name, job.every):
                 return
-            if not chore.step(connection, settings):
-                upkeep.mark_job_done(connection, chore.name)
+            if not job.step(connection, settings):
+                upkeep.mark_job_done(connection, job.name)
                 return

@@ -52,7 +52,7 @@ def run_scheduler(settings: Settings) -> None:
 
     liveness.first_beat(settings)
     log.info("scheduler started")
-    # Apart, so that a long chore delays no wake-up, and a silent database does not delay the exit.
+    # Apart, so that a long periodic job delays no wake-up, and a silent database does not delay the exit.
     jobs = (look, lambda: run_due_jobs(database, settings))
     threads = [threading.Thread(target=every_second, args=(job,), daemon=True) for job in jobs]
     for thread in threads:

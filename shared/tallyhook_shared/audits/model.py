@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 from tallyhook_shared.domain.orders import Order, Status
 from tallyhook_shared.domain.scope import Environment, Scope
 
-# List the window, list the reversed, sift out the saved orders that neither list had, and confirm each with a query.
+# List the window, list the reversed, find the saved orders that neither list had, and confirm each with a query.
 Stage = Literal["window", "reversed", "sift", "confirm", "done", "failed"]
 
 Finding = Literal[

@@ -13,7 +13,7 @@ from tallyhook_shared.queue.channels import platform_channel
 from tallyhook_shared.queue.lanes import LATE, ROUTINE
 
 COLUMNS = ", ".join(Audit._fields)
-SIFT_BATCH = 10_000
+UNLISTED_BATCH = 10_000
 
 
 def start(
@@ -134,9 +134,9 @@ def mark_unlisted(connection: Connection, audit: Audit) -> Audit | None:
         """,
         **audit._asdict(),
         after=audit.sifted_at or audit.since,
-        limit=SIFT_BATCH,
+        limit=UNLISTED_BATCH,
     ).first()
-    if last is None or last.looked_at < SIFT_BATCH:
+    if last is None or last.looked_at < UNLISTED_BATCH:
         return None
     return audit._replace(sifted_at=last.created_at, sifted_id=last.id)
 

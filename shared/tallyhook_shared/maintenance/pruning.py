@@ -111,7 +111,7 @@ class Pruner:
         self._after = sweep.key
 
     def __call__(self, connection: Connection, settings: Settings) -> bool:
-        """Prune one batch as a chore, by the retention period in the settings."""
+        """Prune one batch as a periodic job, by the retention period in the settings."""
         return self.step(connection, timedelta(days=settings.retention_days))
 
     def step(self, connection: Connection, older_than: timedelta) -> bool:

@@ -1,4 +1,4 @@
-"""Callbacks by outcome and hour. A chore counts the older ones once, and only the newest are counted when asked."""
+"""Callbacks by outcome and hour. A periodic job counts the older ones once, and the newest are counted when asked."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -35,7 +35,7 @@ class Hour(NamedTuple):
 
 class Traffic(NamedTuple):
     hours: list[Hour]  # oldest first, with no gaps
-    is_complete: bool  # false while the chore is far behind, and the counts may be too low
+    is_complete: bool  # false while the periodic job is far behind, and the counts may be too low
 
 
 def count_traffic(connection: Connection) -> bool:

@@ -25,7 +25,7 @@ def overdue_detail(why: str, last_answer: str | None) -> str:
 
 
 class OrderWatch:
-    """A chore that walks the watched orders by id, so each round reads each of them once.
+    """A periodic job that walks the watched orders by id, so each round reads each of them once.
 
     It opens the case of an overdue order, whose own next call can be hours away in an outage. And it queues an order
     that has no task: a migration found its result unconfirmed, or its merchant was retired and is back.

@@ -31,7 +31,7 @@ def last_clock_step(connection: Connection) -> ClockStep | None:
 def correct_for_clock_steps(connection: Connection) -> bool:
     """Make due the tasks that lie further ahead than they were put, and record a step. True if there may be more.
 
-    The chores are the witness of a step, since each is stamped with the present. Without one, a task whose writer
+    Periodic jobs are the witness of a step, since each is stamped with the present. Without one, a task whose writer
     gave no delay is left alone, unless it is database work, which only ever waits out its backoff.
     """
     step = _seconds_ahead(connection)

@@ -20,9 +20,9 @@ BATCH_BYTES = 4 * 2**20  # of bodies; a worker needs several times that to work 
 
 # A worker's death is rarely an item's fault, so its items are first retried in small groups, and only then alone.
 SUSPECT_BATCH = 25
-ALONE_FROM_STRIKES = 2
-MOST_STRIKES = 5
-MOST_LOSSES = 5  # of the connection, by an item that ran alone; with its strikes, that is under 10 attempts
+ALONE_FROM_FAILURES = 2
+MOST_FAILURES = 5
+MOST_CONNECTION_LOSSES = 5  # by an item that ran alone; with its failures, that is under 10 attempts
 
 # Lower goes first. An odd priority is the even one before it, for an item that is late or has failed before.
 PRIORITIES = range(4)

@@ -6,7 +6,7 @@ from uuid import UUID
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_array, as_json, execute, rows_as
-from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, LATE, LEASE_SECONDS, Lane
+from tallyhook_shared.queue.lanes import ALONE_FROM_FAILURES, LATE, LEASE_SECONDS, Lane
 from tallyhook_shared.queue.picking import CLAIMABLE, ClaimLimits, Rotation, pick
 from tallyhook_shared.queue.tasks import Reschedule, Task, drop
 
@@ -16,7 +16,7 @@ def claim(
 ) -> list[Task]:
     """Lease due tasks and count the attempt, so that one which kills its worker is not tried for ever."""
     batch = [
-        Task(each.subject, each.kind, each.strikes + 1, each.wait, each.priority, each.losses, each.size)
+        Task(each.subject, each.kind, each.failures + 1, each.wait, each.priority, each.connection_losses, each.size)
         for each in pick(connection, lane, channel, wanted, rotation)
     ]
     _lease(connection, lease, batch)
@@ -26,8 +26,8 @@ def claim(
 def claim_one(connection: Connection, lease: UUID, subject: int) -> list[Task]:
     """Lease this subject's task and no other, if it is due and no worker has it."""
     select = f"""
-        SELECT subject, kind, strikes + 1 AS strikes, wait, priority, losses, 0 AS size FROM tallyhook.tasks
-        WHERE subject = :subject AND {CLAIMABLE} FOR NO KEY UPDATE SKIP LOCKED
+        SELECT subject, kind, strikes + 1 AS failures, wait, priority, losses AS connection_losses, 0 AS size
+        FROM tallyhook.tasks WHERE subject = :subject AND {CLAIMABLE} FOR NO KEY UPDATE SKIP LOCKED
     """
     batch = rows_as(Task, execute(connection, select, subject=subject))
     _lease(connection, lease, batch)
@@ -69,7 +69,7 @@ def hold(connection: Connection, lease: UUID, tasks: Sequence[Task]) -> list[Tas
 
 
 def finish(connection: Connection, outcomes: Mapping[int, Reschedule | None]) -> None:
-    """Remove held tasks that are done (None) and put the others back, behind the rest if they have a strike."""
+    """Remove held tasks that are done (None) and put the others back, behind the rest if they have failed."""
     drop(connection, [subject for subject, reschedule in outcomes.items() if reschedule is None])
     if again := {subject: reschedule for subject, reschedule in outcomes.items() if reschedule}:
         # A join would read the whole queue when a burst finds the statistics saying that it is empty.
@@ -79,10 +79,10 @@ def finish(connection: Connection, outcomes: Mapping[int, Reschedule | None]) ->
             UPDATE tallyhook.tasks AS t
             SET lease = NULL, leased_until = NULL, woken = false, (due_at, priority, delay, wait, strikes, losses) = (
                 SELECT CASE WHEN woken THEN least(due_at, now()) ELSE now() + l.delay * interval '1 second' END,
-                       coalesce(l.priority, CASE WHEN l.strikes > 0 THEN t.priority | :late ELSE t.priority END),
-                       l.delay, coalesce(l.wait, l.delay), l.strikes, l.losses
+                       coalesce(l.priority, CASE WHEN l.failures > 0 THEN t.priority | :late ELSE t.priority END),
+                       l.delay, coalesce(l.wait, l.delay), l.failures, l.connection_losses
                 FROM jsonb_to_record(CAST(:again AS jsonb) -> CAST(subject AS text)) AS l (
-                    delay float8, wait real, priority smallint, strikes smallint, losses smallint))
+                    delay float8, wait real, priority smallint, failures smallint, connection_losses smallint))
             WHERE subject = ANY (:subjects)
             """,
             again=as_json({str(subject): reschedule._asdict() for subject, reschedule in again.items()}),
@@ -106,7 +106,7 @@ def unclaim(connection: Connection, held: Sequence[Task]) -> None:
 def hand_back(connection: Connection, lease: UUID, subjects: Collection[int]) -> None:
     """Undo a claim whose work an outage cut short. However often that happens, it never adds up to giving up.
 
-    Each item goes to the back, with at most the strikes that have it run alone. If one of them caused the outage,
+    Each item goes to the back, with at most the failures that have it run alone. If one of them caused the outage,
     that shows when it does so alone.
     """
     execute(
@@ -118,5 +118,5 @@ def hand_back(connection: Connection, lease: UUID, subjects: Collection[int]) ->
         """,
         subjects=as_array(subjects),
         lease=lease,
-        alone_from=ALONE_FROM_STRIKES,
+        alone_from=ALONE_FROM_FAILURES,
     )

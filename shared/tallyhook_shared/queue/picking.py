@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from tallyhook_shared.database.statements import as_json, execute, rows_as
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, BATCH_BYTES, PRIORITIES, SUSPECT_BATCH, Lane
+from tallyhook_shared.queue.lanes import ALONE_FROM_FAILURES, BATCH_BYTES, PRIORITIES, SUSPECT_BATCH, Lane
 
 CLAIMABLE = "due_at <= now() AND (leased_until IS NULL OR leased_until < now())"
 
@@ -21,8 +21,8 @@ _AT_LEVEL = "lane || ' ' || channel = :lane || ' ' || :channel AND kind <> 'mess
 _AFTER_EVERY_SCOPE = "\x7f"
 
 _OLDEST = f"""
-    SELECT subject, kind, strikes, wait, priority, losses, {_SCOPE} AS scope FROM tallyhook.tasks
-    WHERE {{where}} AND {CLAIMABLE} ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
+    SELECT subject, kind, strikes AS failures, wait, priority, losses AS connection_losses, {_SCOPE} AS scope
+    FROM tallyhook.tasks WHERE {{where}} AND {CLAIMABLE} ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
 """
 _BY_PRIORITY = f"""
     SELECT due.* FROM generate_series(0, 3) AS level,
@@ -57,10 +57,10 @@ class ClaimLimits(NamedTuple):
 class Candidate(NamedTuple):
     subject: int
     kind: str
-    strikes: int
+    failures: int
     wait: float
     priority: int
-    losses: int
+    connection_losses: int
     scope: str
     size: int
 
@@ -117,11 +117,11 @@ def has_due_in(connection: Connection, lane: Lane, channel: str, scope: Scope) -
 
 
 def _with_same_failures(head: Sequence[Candidate], *, idle: bool) -> Sequence[Candidate]:
-    """A task with strikes may be what killed the last worker, so it never joins clean ones."""
-    if not head or not head[0].strikes:
-        return [each for each in head if not each.strikes]
-    if head[0].strikes < ALONE_FROM_STRIKES:
-        return [each for each in head if 0 < each.strikes < ALONE_FROM_STRIKES][:SUSPECT_BATCH]
+    """A task that has failed may be what killed the last worker, so it never joins clean ones."""
+    if not head or not head[0].failures:
+        return [each for each in head if not each.failures]
+    if head[0].failures < ALONE_FROM_FAILURES:
+        return [each for each in head if 0 < each.failures < ALONE_FROM_FAILURES][:SUSPECT_BATCH]
     return head[:1] if idle else []
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, execute, rows_of
 from tallyhook_shared.database.transactions import wake_after_commit
 from tallyhook_shared.domain.scope import Environment, Scope
-from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, Lane
+from tallyhook_shared.queue.lanes import ALONE_FROM_FAILURES, Lane
 
 Kind = str  # the name of an entry in the workers' registry
 
@@ -28,15 +28,15 @@ class NewTask(NamedTuple):
 class Task(NamedTuple):
     subject: int
     kind: Kind
-    strikes: int  # counting this attempt
+    failures: int  # in a row, counting this attempt until it ends well; the column `strikes`
     wait: float
     priority: int = 0
-    losses: int = 0  # attempts that ran alone and lost their connection
+    connection_losses: int = 0  # attempts that ran alone and lost their connection
     size: int = 0  # in bytes
 
     @property
     def runs_alone(self) -> bool:
-        return self.strikes > ALONE_FROM_STRIKES
+        return self.failures > ALONE_FROM_FAILURES
 
     def next_wait(self, longest: float = 300) -> float:
         """The backoff: about two seconds, then under twice the last. Its jitter parts items that failed together."""
@@ -49,8 +49,8 @@ class Reschedule(NamedTuple):
     delay: float
     wait: float | None = None  # what the next wait grows from, if not from `delay`
     priority: int | None = None
-    strikes: int = 0
-    losses: int = 0
+    failures: int = 0
+    connection_losses: int = 0
 
 
 def add(connection: Connection, tasks: Sequence[NewTask]) -> None:

@@ -1,4 +1,4 @@
-"""The queue's periodic work, and the record of when each chore was last done."""
+"""The queue's periodic work, and the record of when each job was last done."""
 
 from datetime import timedelta
 
@@ -7,22 +7,22 @@ from sqlalchemy import Connection
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.queue.lanes import CLOCK_SLACK_SECONDS, LATE, LATE_AFTER_SECONDS
 
-HEARTBEAT = "heartbeat"  # a chore that does nothing: its age says whether a scheduler is running
+HEARTBEAT = "heartbeat"  # a job that does nothing: its age says whether a scheduler is running
 
 
 def job_ages(connection: Connection) -> dict[str, timedelta]:
-    """How long ago each chore was done. An age is negative after the clock has stepped back."""
+    """How long ago each job was done. An age is negative after the clock has stepped back."""
     rows = execute(connection, "SELECT name, clock_timestamp() - done_at AS age FROM tallyhook.chores")
     return {row.name: row.age for row in rows}
 
 
 def is_due(age: timedelta | None, every: timedelta) -> bool:
-    """Whether a chore of this age is due. One that seems to have been done in the future is."""
+    """Whether a job of this age is due. One that seems to have been done in the future is."""
     return age is None or not -timedelta(seconds=CLOCK_SLACK_SECONDS) <= age < every
 
 
 def lock_job(connection: Connection, name: str, every: timedelta) -> bool:
-    """Whether the chore is due and no other scheduler has it. It is held until the transaction ends."""
+    """Whether the job is due and no other scheduler has it. It is held until the transaction ends."""
     if not execute(connection, "SELECT pg_try_advisory_xact_lock(hashtext('tallyhook.' || :name))", name=name).scalar():
         return False
     return is_due(job_ages(connection).get(name), every)

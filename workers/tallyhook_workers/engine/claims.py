@@ -19,7 +19,7 @@ from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Busy, TooSlow, Unavailable
 from tallyhook_shared.logs import log_each
 from tallyhook_shared.queue import channels, leases
-from tallyhook_shared.queue.lanes import ALONE_FROM_STRIKES, MOST_LOSSES, MOST_STRIKES, START_SECONDS, Lane
+from tallyhook_shared.queue.lanes import ALONE_FROM_FAILURES, MOST_CONNECTION_LOSSES, MOST_FAILURES, START_SECONDS, Lane
 from tallyhook_shared.queue.picking import ClaimLimits, Rotation
 from tallyhook_shared.queue.tasks import Reschedule, Task
 from tallyhook_shared.recovery import gate
@@ -88,9 +88,9 @@ class Claims:
 
     def drop_poison_tasks(self, claimed: list[Task]) -> list[Task]:
         """Give up on an item that has used all its attempts without ever coming back. It is always claimed alone."""
-        if claimed and claimed[0].losses >= MOST_LOSSES:
+        if claimed and claimed[0].connection_losses >= MOST_CONNECTION_LOSSES:
             self.fail(claimed[0], ItemError("it lost its connection to Postgres on every attempt, also when alone"))
-        elif claimed and claimed[0].strikes > MOST_STRIKES:
+        elif claimed and claimed[0].failures > MOST_FAILURES:
             self.fail(claimed[0], ItemError("its worker died or hung on every attempt"))
         else:
             return claimed
@@ -144,22 +144,22 @@ class Claims:
         return []
 
     def fail(self, task: Task, error: Exception) -> None:
-        """Blame the item: it keeps its strike, and with the last one it becomes a case."""
+        """Blame the item: its failure is counted, and with the last one it becomes a case."""
         reason = _describe(error)
-        last = task.strikes >= MOST_STRIKES or task.losses >= MOST_LOSSES
+        last = task.failures >= MOST_FAILURES or task.connection_losses >= MOST_CONNECTION_LOSSES
         with self._holding([task]) as (connection, held):
             if not held:
                 return
             kind, subject = identify(connection, self._engine.kinds, task)
             if last:
                 give_up(connection, self._engine.settings, kind, task, subject, reason)
-            again = Reschedule(task.next_wait(), strikes=task.strikes, losses=task.losses)
+            again = Reschedule(task.next_wait(), failures=task.failures, connection_losses=task.connection_losses)
             leases.finish(connection, {task.subject: None if last else again})
         self._in_hand.discard(task.subject)
         result = "given_up" if last else "failed"
         self.handled[result] += 1
         self.failures.append(f"{subject.key}: {reason}")
-        log.error(self.lane, result=result, key=subject.key, attempt=task.strikes, error=reason)
+        log.error(self.lane, result=result, key=subject.key, attempt=task.failures, error=reason)
 
     def unclaim(self, batch: Sequence[Task]) -> None:
         """Return items that were never started. They keep their place in the queue, and no attempt is counted."""
@@ -204,17 +204,17 @@ class Claims:
     def _after_loss(self, task: Task) -> Reschedule:
         """The item backs off and stays alone. Its last loss is not counted while nothing else gets through either."""
         is_outage = len(self._engine.losing) >= _OUTAGE_FROM_ITEMS
-        losses = min(task.losses + 1, MOST_LOSSES - is_outage)
+        losses = min(task.connection_losses + 1, MOST_CONNECTION_LOSSES - is_outage)
         wait = task.next_wait(30 if is_outage else 300)
-        return Reschedule(wait, strikes=max(ALONE_FROM_STRIKES, task.strikes - 1), losses=losses)
+        return Reschedule(wait, failures=max(ALONE_FROM_FAILURES, task.failures - 1), connection_losses=losses)
 
     def _put_back(self, batch: Sequence[Task]) -> None:
-        """Put items back with the strikes to be tried apart and no more, so that a locked row stalls only its own."""
+        """Put items back with enough failures to be tried apart and no more: a locked row stalls only its own."""
         with self.database.transaction() as connection:
             held = leases.hold(connection, self._lease, batch)
             again = {
                 task.subject: Reschedule(
-                    0 if len(batch) > 1 else task.next_wait(10), strikes=task.strikes - task.runs_alone
+                    0 if len(batch) > 1 else task.next_wait(10), failures=task.failures - task.runs_alone
                 )
                 for task in held
             }

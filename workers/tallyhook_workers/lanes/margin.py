@@ -1,4 +1,4 @@
-"""The periodic check of a merchant's margin against `min_margin`. A chore queues it, and a worker makes the call."""
+"""The periodic check of a merchant's margin against `min_margin`. The scheduler queues it, and a worker calls."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -46,7 +46,7 @@ def queue_checks(connection: Connection, settings: Settings) -> None:
 
 
 def _record(connection: Connection, settings: Settings, task: Task, answer: Answer) -> Result:
-    """Record one answer. One that cannot be used changes nothing, and the chore asks again."""
+    """Record one answer. One that cannot be used changes nothing, and the periodic job asks again."""
     if answer.payload is None:
         return Result("margin_unknown", {"answer": answer.summary})
     try:
