@@ -9,8 +9,8 @@ import pytest
 from tallyhook.api.app import create_app
 from tallyhook.local.folder import merged
 from tallyhook_shared.errors import Refused
-from tests.api.tokens import SCOPES, SECRETS, SHOP, call, error_of
 from tests.harness import bodies
+from tests.harness.tokens import SCOPES, SECRETS, SHOP, call, error_of
 
 ORDER = {"order_no": "DP-1", "user_id": "user-1", "direction": "IN", "amount": "10", "submit": True}
 ADJUSTMENT = {"reference": "A-1", "user_id": "user-1", "amount": "100", "reason": "a deposit"}

@@ -13,9 +13,9 @@ from tallyhook.local.processes import wait_until
 from tallyhook.simulator import Step
 from tallyhook.simulator.script import GARBAGE
 from tallyhook_shared.database.transactions import Database
-from tests.api.tokens import SHOP, call, error_of
 from tests.harness.servers import serving
 from tests.harness.site import OLD_SECRET, TOKENS
+from tests.harness.tokens import SHOP, call, error_of
 
 POSITIONS = "/platform/perpetual/positions/current"
 

@@ -14,8 +14,8 @@ from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Refused, Unavailable
 from tallyhook_shared.orders.new_orders import OrderRequest
 from tallyhook_shared.orders.saving import Save, SavedOrder
+from tests.harness.proxy import Proxy
 from tests.harness.site import PRODUCTION
-from tests.ingress.proxy import Proxy
 
 
 def order(order_no, direction="OUT", user="user-1"):

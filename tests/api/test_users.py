@@ -8,8 +8,8 @@ import pytest
 from tallyhook.simulator import Step
 from tallyhook_shared.platform.accounts import users
 from tallyhook_workers.periodic_jobs import JOBS
-from tests.api.tokens import SHOP, call, error_of
 from tests.harness import bodies
+from tests.harness.tokens import SHOP, call, error_of
 
 
 @pytest.fixture

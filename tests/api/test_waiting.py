@@ -16,8 +16,8 @@ from sqlalchemy import event
 from tallyhook.api.waiters import Waiters
 from tallyhook.local.processes import wait_until
 from tallyhook_shared.database.transactions import Database
+from tests.harness import pooler
 from tests.harness.site import TOKENS
-from tests.production.test_pgbouncer import pgbouncer  # noqa: F401
 
 ORDER = {"user_id": "user-1", "direction": "OUT", "amount": "1", "submit": True}
 
@@ -119,14 +119,11 @@ def test_a_thousand_waiters_share_a_few_statements_and_those_who_leave_need_none
     assert [(count <= 2, seconds >= 0.03) for count, seconds in looks[1:5]] == [(True, True)] * 4
 
 
-def test_waiting_works_behind_pgbouncer_with_redis_away_and_ends_at_a_stop(pgbouncer, postgres, new_database, new_site):  # noqa: F811
+def test_waiting_works_behind_pgbouncer_with_redis_away_and_ends_at_a_stop(postgres, new_database, new_site, tmp_path):
     """The API is a process of its own, which starts with room for fewer open files than it will have waiters."""
-    with socket.socket() as no_redis:
+    with socket.socket() as no_redis, pooler.pooled(new_database(), postgres, tmp_path / "pgbouncer.log") as pooled:
         no_redis.bind(("127.0.0.1", 0))
-        site = new_site(
-            database_url=new_database().replace(f":{postgres.port}/", f":{pgbouncer}/"),
-            broker_url=f"redis://127.0.0.1:{no_redis.getsockname()[1]}",
-        )
+        site = new_site(database_url=pooled, broker_url=f"redis://127.0.0.1:{no_redis.getsockname()[1]}")
         usual, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (200, most))
         try:

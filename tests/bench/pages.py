@@ -27,8 +27,8 @@ from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.ledger.subtotals import sum_next_block
 from tests.bench import addresses
-from tests.bench.history import fill
 from tests.console.operators import OPERATORS, Operator
+from tests.harness.history import fill
 from tests.harness.site import TOKENS, Site
 
 MOST_MILLISECONDS = 300

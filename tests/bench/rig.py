@@ -22,8 +22,8 @@ from tallyhook.local.processes import Child, free_port, is_listening
 from tallyhook.local.redis import Redis
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
-from tests.bench.history import fill
 from tests.harness import releases
+from tests.harness.history import fill
 
 SECRET = "the-benchmark-secret"
 TOKEN = "t" * 32

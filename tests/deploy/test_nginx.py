@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from tallyhook.local.processes import HOST, free_port, wait_until
-from tests.deploy.nginx import Nginx
+from tests.harness.nginx import Nginx
 
 LIMIT = 256 * 1024
 

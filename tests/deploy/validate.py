@@ -14,7 +14,7 @@ import yaml
 from tallyhook.local import binaries
 from tallyhook.local.processes import free_port
 from tallyhook_shared.queue.lanes import KILL_SECONDS, LANES
-from tests.deploy.nginx import Nginx
+from tests.harness.nginx import Nginx
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

@@ -13,9 +13,9 @@ from contextlib import asynccontextmanager, suppress
 import aiohttp
 from aiohttp import web
 
-from tests.drill.evidence import Delivery, Message, Saved
 from tests.drill.schedule import APIS
 from tests.harness import bodies
+from tests.harness.evidence import Delivery, Message, Saved
 
 USERS = [f"user-{number}" for number in range(25)]
 DIRECTIONS = {

@@ -11,8 +11,8 @@ import httpx
 from tallyhook.local.processes import LocalError
 from tests.console.operators import HOME, Operator
 from tests.drill.cluster import STAFF
-from tests.drill.evidence import Action
 from tests.drill.schedule import APIS
+from tests.harness.evidence import Action
 
 _PATIENCE = 120
 _THINKING_SECONDS = 0.4

@@ -4,9 +4,9 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from tests.drill.checker import NO_SILENT_DIFFERENCE
-from tests.drill.evidence import Evidence
 from tests.drill.recovery import Recovery
+from tests.harness.checker import NO_SILENT_DIFFERENCE
+from tests.harness.evidence import Evidence
 
 _EXAMPLES = 3
 

@@ -4,8 +4,8 @@ import asyncio
 import time
 
 from tallyhook.local.processes import LocalError
-from tests.drill.evidence import Struck
 from tests.drill.schedule import APIS, CALM_SECONDS, INGRESSES, PROCESSES, WORKERS
+from tests.harness.evidence import Struck
 
 _DRAIN_SECONDS = {"ingress": 10, "api": 10, "worker": 25, "scheduler": 10}
 _MIGRATION_ATTEMPTS = 5

@@ -12,15 +12,16 @@ import psycopg
 
 from tallyhook.local.processes import free_port
 from tallyhook.simulator import PASSING_FAULTS
-from tests.drill import checker, recovery
+from tests.drill import recovery
 from tests.drill.cluster import Cluster
-from tests.drill.evidence import Delivery, Evidence
 from tests.drill.faults import Saboteur
 from tests.drill.load import Backend, Load
 from tests.drill.operators import Operators
 from tests.drill.report import Verdict
 from tests.drill.rollout import Rollout
 from tests.drill.schedule import CALM_SECONDS, NEEDS, PROCESSES, plan
+from tests.harness import checker
+from tests.harness.evidence import Delivery, Evidence
 from tests.harness.stored_time import pass_time
 
 _FINISH_SECONDS = 180

@@ -8,12 +8,12 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.drill.checker import NO_SILENT_DIFFERENCE, check, unacknowledged
-from tests.drill.evidence import Action, Delivery, Evidence, Struck
 from tests.drill.recovery import recovery, too_slow
 from tests.drill.schedule import CALM_SECONDS, NEEDS, ROUND, ROUND_SECONDS, plan
+from tests.harness.checker import NO_SILENT_DIFFERENCE, check, unacknowledged
+from tests.harness.evidence import Action, Delivery, Evidence, Struck
+from tests.harness.traffic import Traffic
 from tests.money import operators
-from tests.production.traffic import Traffic
 
 WARNING = "(SELECT id FROM tallyhook.notifications WHERE order_no IS NULL ORDER BY id OFFSET {} LIMIT 1)".format
 A_TRANSFER = "(SELECT max(id) FROM tallyhook.entries WHERE order_id IS NOT NULL)"
@@ -126,7 +126,7 @@ def test_the_checker_shares_no_code_with_the_product(module):
     imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
     for node in (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)):
         imported |= {f"{node.module}.{alias.name}" for alias in node.names}
-    assert {name.partition(".")[0] for name in imported - {"tests.drill.money"}} <= {
+    assert {name.partition(".")[0] for name in imported - {"tests.harness.money"}} <= {
         *sys.stdlib_module_names,
         "psycopg",
     }

@@ -10,7 +10,7 @@ from tallyhook.simulator import callback_headers
 from tallyhook_ingress.checks import check
 from tests.harness.bodies import funds, reversal, warning
 from tests.harness.site import OLD_SECRET, SECRET
-from tests.ingress.wire import DUPLICATE, KIB, RECEIVED, TOO_LARGE, UNSIGNED, ask, count, row, signed
+from tests.harness.wire import DUPLICATE, KIB, RECEIVED, TOO_LARGE, UNSIGNED, ask, count, row, signed
 
 INVALID, STALE, CONFLICT = (400, "INVALID_PAYLOAD"), (401, "STALE_TIMESTAMP"), (409, "CONFLICT")
 REUSED, WRONG_MERCHANT, WRONG_ENVIRONMENT = (401, "NONCE_REUSED"), (403, "WRONG_MERCHANT"), (403, "WRONG_ENVIRONMENT")

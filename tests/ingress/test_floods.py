@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.harness.bodies import funds
-from tests.ingress.wire import CHUNKED, KIB, RECEIVED, START, Line, ask, chunk, count, head, signed
+from tests.harness.wire import CHUNKED, KIB, RECEIVED, START, Line, ask, chunk, count, head, signed
 
 HEADROOM = 96 * KIB * KIB
 FLOODS = {

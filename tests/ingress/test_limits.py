@@ -10,7 +10,7 @@ from tallyhook.local.processes import wait_until
 from tallyhook_ingress import limits
 from tallyhook_ingress.server import OPTIONS
 from tests.harness.bodies import funds
-from tests.ingress.wire import (
+from tests.harness.wire import (
     CHUNKED,
     FAILED,
     KIB,

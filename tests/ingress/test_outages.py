@@ -16,8 +16,8 @@ from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.queue import wakeups
 from tests.harness.bodies import funds
-from tests.ingress.proxy import Proxy
-from tests.ingress.wire import DUPLICATE, FAILED, RECEIVED, UNSIGNED, count, row
+from tests.harness.proxy import Proxy
+from tests.harness.wire import DUPLICATE, FAILED, RECEIVED, UNSIGNED, count, row
 
 WAITING_FOR_STANDBY = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 

@@ -15,10 +15,10 @@ import psycopg
 from tallyhook.local.processes import free_port, is_listening, wait_until
 from tallyhook.simulator import callback_headers
 from tallyhook_ingress.server import OPTIONS
-from tests.deploy.nginx import CONFIG, Nginx
 from tests.harness.bodies import funds
+from tests.harness.nginx import CONFIG, Nginx
 from tests.harness.site import OLD_SECRET, SECRET
-from tests.ingress.wire import DUPLICATE, RECEIVED, UNSIGNED, Line, count, row, signed
+from tests.harness.wire import DUPLICATE, RECEIVED, UNSIGNED, Line, count, row, signed
 
 
 def test_40_copies_over_two_processes_are_booked_once_and_counted_in_private(site, tmp_path):

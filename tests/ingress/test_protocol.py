@@ -1,7 +1,7 @@
 """An answer's head leaves with its body, unless the client waits for the head alone."""
 
 from tests.harness.bodies import funds
-from tests.ingress.wire import RECEIVED, Line, signed
+from tests.harness.wire import RECEIVED, Line, signed
 
 
 def test_an_answer_comes_in_one_piece(site):

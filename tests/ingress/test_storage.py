@@ -14,7 +14,7 @@ from tallyhook_ingress.inbox import Inbox
 from tallyhook_shared.notifications.arrivals import ACCEPT
 from tests.harness.bodies import funds, warning
 from tests.harness.site import SECRET
-from tests.ingress.wire import DUPLICATE, RECEIVED, TOO_LARGE, UNSIGNED, ask, count, row, signed
+from tests.harness.wire import DUPLICATE, RECEIVED, TOO_LARGE, UNSIGNED, ask, count, row, signed
 
 
 def arrival(site, body, **signing):

@@ -8,7 +8,7 @@ import pytest
 
 from tallyhook.local.processes import LocalError, wait_until
 from tallyhook.local.stage import Stage
-from tests.setup.spawning import spawning
+from tests.harness.spawning import spawning
 
 
 def demo_with_its_processes(tmp_path, env=()):

@@ -12,7 +12,7 @@ from tallyhook import Message
 from tallyhook_shared.settings.destinations import HttpDestination
 from tallyhook_workers.destinations.http import HttpSender
 from tallyhook_workers.destinations.trial import _send
-from tests.api.test_platform_client import response, server
+from tests.harness.raw_server import response, server
 from tests.harness.site import WEBHOOK_SECRET
 
 pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="curl is the reference")

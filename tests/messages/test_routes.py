@@ -17,7 +17,7 @@ from tallyhook.doctor.platform import check_credentials, check_routes
 from tallyhook_shared.platform.client import PlatformClient
 from tallyhook_shared.settings.model import Merchant
 from tallyhook_shared.settings.proxies import platform_route
-from tests.api.test_platform_client import SEND, hang_up, response, server
+from tests.harness.raw_server import SEND, hang_up, response, server
 from tests.harness.site import WEBHOOK_SECRET
 from tests.messages.test_backends import send
 from tests.messages.test_services import send as remind

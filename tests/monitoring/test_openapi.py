@@ -13,9 +13,9 @@ from tallyhook.api.app import create_app
 from tallyhook.api.operations import OPERATIONS
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.messages import MessageType
-from tests.api.tokens import SECRETS, SHOP
 from tests.harness import bodies
 from tests.harness.servers import serving
+from tests.harness.tokens import SECRETS, SHOP
 
 HEADERS = {"Authorization": f"Bearer {SECRETS['everything']}"}
 CONFORMS = [

@@ -9,7 +9,7 @@ from tallyhook.local.processes import wait_until
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Unavailable
-from tests.queue.test_leases import booked, on_entry_for, receive
+from tests.harness.booking import booked, on_entry_for, receive
 
 CRASH = "EXECUTE format('COPY (SELECT) TO PROGRAM ''kill -9 %s''', pg_backend_pid())"
 

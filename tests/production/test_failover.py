@@ -8,7 +8,7 @@ from tallyhook.local.postgres import Postgres
 from tallyhook.local.processes import HOST, wait_until
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
-from tests.production.traffic import Traffic
+from tests.harness.traffic import Traffic
 
 
 def ask(server, statement):

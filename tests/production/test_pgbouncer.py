@@ -4,7 +4,7 @@ from typer.testing import CliRunner
 
 from tallyhook.cli.main import app
 from tests.harness import pooler
-from tests.production.traffic import Traffic
+from tests.harness.traffic import Traffic
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tallyhook_shared.database.pages import PageRequest
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter
 from tallyhook_shared.notifications.store import list_notifications
-from tests.bench import history
+from tests.harness import history
 from tests.harness.bodies import funds, warning
 
 HISTORY = 3000

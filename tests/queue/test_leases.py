@@ -17,33 +17,13 @@ from tallyhook_workers.engine.claims import Claims, Engine
 from tallyhook_workers.lanes.funds import book_notifications
 from tallyhook_workers.registry import KINDS
 from tests.harness import bodies
-
-
-def receive(site, *numbers):
-    for number in numbers:
-        site.save(number, amount="25.5", user_id=number)
-        assert site.send(bodies.funds(number, agentUserId=number)).status_code == 202
+from tests.harness.booking import booked, on_entry_for, receive
 
 
 def claim(site, lane="funds", channel="", limit=500):
     claims = Claims(Engine(site.database, site.settings, KINDS), lane)
     with site.database.transaction() as connection:
         return claims, claims.claim(connection, channel, ClaimLimits(limit))
-
-
-def booked(site):
-    return sorted(row.user_id for row in site.sql("SELECT user_id FROM tallyhook.entries"))
-
-
-def on_entry_for(site, user, statement):
-    """Makes Postgres run `statement` when this user's entry is written."""
-    site.sql(
-        f"""
-        CREATE FUNCTION trap() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {statement}; RETURN NEW; END $$;
-        CREATE TRIGGER trap BEFORE INSERT ON tallyhook.entries FOR EACH ROW WHEN (NEW.user_id = '{user}')
-            EXECUTE FUNCTION trap()
-        """
-    )
 
 
 def test_the_time_limits_nest_so_that_two_live_workers_never_share_an_item():

@@ -7,7 +7,7 @@ import pytest
 
 from tallyhook_shared.errors import Unavailable
 from tallyhook_shared.queue.lanes import MOST_CONNECTION_LOSSES
-from tests.queue.test_leases import booked, on_entry_for, receive
+from tests.harness.booking import booked, on_entry_for, receive
 
 DIE = "PERFORM pg_terminate_backend(pg_backend_pid())"
 

@@ -11,7 +11,7 @@ import pytest
 from tallyhook.simulator import callback_headers
 from tests.harness.bodies import funds
 from tests.harness.site import SECRET, TOKENS
-from tests.ingress.wire import RECEIVED, Line, chunk, head, signed
+from tests.harness.wire import RECEIVED, Line, chunk, head, signed
 
 # Each program takes a URL, a body and header lines, makes one POST, and prints the answer's status.
 JAVA = """

@@ -10,7 +10,7 @@ from tallyhook.local.processes import wait_until
 from tallyhook_shared.queue.wakeups import Wakeups
 from tallyhook_workers import liveness
 from tests.harness import bodies
-from tests.setup.spawning import spawning
+from tests.harness.spawning import spawning
 
 
 def test_the_variables_of_another_web_app_steer_neither_server(site):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import psycopg
 from psycopg.rows import namedtuple_row
 
-from tests.drill import money
+from tests.harness import money
 
 NO_SILENT_DIFFERENCE = "No silent difference"
 _PAUSE_SECONDS = 3  # after which a pause holds

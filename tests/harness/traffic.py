@@ -10,9 +10,9 @@ import psycopg
 
 from tallyhook.local.processes import wait_until
 from tallyhook_shared.errors import Unavailable
-from tests.drill.checker import check
-from tests.drill.evidence import Delivery, Evidence, Message, Saved
 from tests.harness import bodies
+from tests.harness.checker import check
+from tests.harness.evidence import Delivery, Evidence, Message, Saved
 
 _MOST_ITEMS = 5000
 
