@@ -1,10 +1,10 @@
-"""`tallyhook ledger`: read the wallets, and prove them."""
+"""`tallyhook ledger`: read the wallets, prove them, and report on a period."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from tallyhook.cli import reports
 from tallyhook.cli.context import (
     EnvironmentOption,
     JsonOption,
@@ -14,12 +14,34 @@ from tallyhook.cli.context import (
     open_database,
     pick_merchant,
 )
-from tallyhook.cli.output import Cursor, Limit, check_name, print_json, print_page, print_table, progress, say
+from tallyhook.cli.output import (
+    Csv,
+    Cursor,
+    Excel,
+    Limit,
+    check_format,
+    check_name,
+    print_file,
+    print_json,
+    print_page,
+    print_table,
+    progress,
+    say,
+)
+from tallyhook.operations.reports.periods import Period, find_zone, period_of
 from tallyhook_shared.domain.scope import Environment
 from tallyhook_shared.domain.views import plain
 
 app = typer.Typer(help="Balances and entries: read them, verify them, report on them.")
-app.add_typer(reports.app)
+
+FirstDay = Annotated[
+    datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], help="The first day. The 1st of the month.")
+]
+LastDay = Annotated[
+    datetime | None, typer.Option("--to", formats=["%Y-%m-%d"], help="The last day, which counts. Today.")
+]
+Timezone = Annotated[str, typer.Option(help="Where a day begins, as in Asia/Singapore.")]
+UserOption = Annotated[str | None, typer.Option("--user", callback=check_name, help="Only this user.")]
 
 _MOST_LISTED = 1000
 _ENTRY_COLUMNS = ("currency", "kind", "available", "held", "available_after", "held_after", "order_no", "reference")
@@ -27,7 +49,7 @@ _ENTRY_COLUMNS = ("currency", "kind", "available", "held", "available_after", "h
 
 @app.command("list")
 def list_(
-    user: reports.UserOption = None,
+    user: UserOption = None,
     limit: Limit = 50,
     cursor: Cursor = None,
     merchant: MerchantOption = None,
@@ -101,3 +123,60 @@ def verify(
     else:
         say(f"The ledger verifies: {extent}.")
     raise typer.Exit(1 if found else 0)
+
+
+@app.command()
+def report(
+    first: FirstDay = None,
+    last: LastDay = None,
+    timezone: Timezone = "UTC",
+    by_user: Annotated[bool, typer.Option("--by-user", help="Each user apart.")] = False,
+    by_direction: Annotated[bool, typer.Option("--by-direction", help="Gross: each direction apart.")] = False,
+    user: UserOption = None,
+    merchant: MerchantOption = None,
+    env: EnvironmentOption = None,
+    as_csv: Csv = False,
+    excel: Excel = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Opening balance, movements by kind and closing balance of a period, for each currency."""
+    from tallyhook.operations.reports import exports
+    from tallyhook_shared.database.snapshots import snapshot
+    from tallyhook_shared.ledger import periods
+
+    check_format(as_csv, excel, as_json)
+    period = _period(first, last, timezone)
+    split = {"by_user": by_user or user is not None, "by_direction": by_direction}
+    columns = exports.report_columns(**split)
+    with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
+        lines = periods.report(connection, scope, period.start, period.end, **split, user_id=user)
+        views = ({name: view[name] for name in ("user_id", *columns)} for view in map(plain, lines))
+        if as_csv or excel:
+            print_file(exports.report_csv(lines, columns, period.heading(scope), excel=excel))
+        elif as_json:
+            print_json({**period.heading(scope), "items": list(views)})
+        else:
+            say(f"{' '.join(scope)}, {period.first_day} to {period.last_day} ({timezone})")
+            print_table(views, columns)
+
+
+@app.command()
+def export(
+    first: FirstDay = None,
+    last: LastDay = None,
+    timezone: Timezone = "UTC",
+    merchant: MerchantOption = None,
+    env: EnvironmentOption = None,
+    excel: Excel = False,
+) -> None:
+    """Print every entry of a period as CSV, with its order, direction, reference and actor."""
+    from tallyhook.operations.reports import exports
+    from tallyhook_shared.database.snapshots import snapshot
+
+    period = _period(first, last, timezone)
+    with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
+        print_file(exports.entries_csv(connection, scope, period, excel=excel))
+
+
+def _period(first: datetime | None, last: datetime | None, timezone: str) -> Period:
+    return period_of(first.date() if first else None, last.date() if last else None, find_zone(timezone))

@@ -1,14 +1,17 @@
-"""A period of the ledger: the sums of its entries, and the entries themselves. Both are read as a stream."""
+"""A period of the ledger: how each balance got from its start to its end, and the entries behind that."""
 
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
+from functools import reduce
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row
 
 from tallyhook_shared.database.snapshots import stream
 from tallyhook_shared.database.statements import IN_SCOPE, by_name
+from tallyhook_shared.domain.amounts import EXACT, ZERO
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.ledger.actors import ACTOR
 from tallyhook_shared.ledger.subtotals import DIRECTION, SUMMED_UP_TO
@@ -66,17 +69,17 @@ class Line(NamedTuple):
     direction: str | None = None  # only on the movements of a report by direction
 
 
-def sum_entries(
+def report(
     connection: Connection,
     scope: Scope,
     start: datetime,
     end: datetime,
     *,
-    by_user: bool,
-    by_direction: bool,
-    user_id: str | None,
+    by_user: bool = False,
+    by_direction: bool = False,
+    user_id: str | None = None,
 ) -> Iterator[Line]:
-    """For each currency, add up the entries before the period, if any, and then those of each kind within it."""
+    """For each currency, the opening balance, the movements and the closing balance. By user, it reads every entry."""
     select = f"""
         SELECT user_id, currency, direction, CASE WHEN in_period THEN kind ELSE 'opening' END AS line,
                CAST(sum(entries) FILTER (WHERE in_period) AS bigint) AS entries,
@@ -85,7 +88,15 @@ def sum_entries(
         GROUP BY 1, 2, 3, 4, in_period ORDER BY 1, 2, in_period, 3, 4
     """
     split = {"by_user": by_user, "by_direction": by_direction, "user_id": user_id}
-    return map(by_name(Line), stream(connection, select, **scope._asdict(), start=start, end=end, **split))
+    rows = stream(connection, select, **scope._asdict(), start=start, end=end, **split)
+    for (user, currency), group in groupby(map(by_name(Line), rows), lambda line: (line.user_id, line.currency)):
+        lines = list(group)
+        if lines[0].line != "opening":
+            lines.insert(0, Line(user, currency, "opening", None, ZERO, ZERO, ZERO))
+        yield from lines
+        available = reduce(EXACT.add, (line.available for line in lines))
+        held = reduce(EXACT.add, (line.held for line in lines))
+        yield Line(user, currency, "closing", None, available, held, EXACT.add(available, held))
 
 
 def read_entries(

@@ -8,11 +8,12 @@ from starlette.responses import Response
 
 from tallyhook.console.downloads import download
 from tallyhook.console.requests import ConsoleRequest
-from tallyhook.operations.reports import exports, movements
+from tallyhook.operations.reports import exports
 from tallyhook.operations.reports.periods import Period, find_zone, period_of, zone_names
 from tallyhook_shared.audits.summary import last_audit
 from tallyhook_shared.domain.views import plain
 from tallyhook_shared.errors import Refused
+from tallyhook_shared.ledger import periods
 
 _SETTLES_IN = timedelta(minutes=1)  # an entry is dated by the start of its transaction
 
@@ -20,7 +21,7 @@ _SETTLES_IN = timedelta(minutes=1)  # an entry is dated by the start of its tran
 def show(request: ConsoleRequest) -> Response:
     period = _period(request)
     with request.database.transaction() as connection:
-        lines = plain(list(movements.report(connection, request.scope, period, by_direction=True)))
+        lines = plain(list(periods.report(connection, request.scope, *period, by_direction=True)))
         audit = last_audit(connection, request.scope)
     now = datetime.now(UTC)
     return request.show(
@@ -35,13 +36,11 @@ def show(request: ConsoleRequest) -> Response:
 
 
 def report_file(request: ConsoleRequest) -> Response:
-    period = _period(request)
+    period, columns = _period(request), exports.report_columns(by_direction=True)
 
     def make(connection: Connection) -> Iterator[bytes]:
-        lines = movements.report(connection, request.scope, period, by_direction=True)
-        return exports.report_csv(
-            lines, movements.columns(by_direction=True), period.heading(request.scope), excel=True
-        )
+        lines = periods.report(connection, request.scope, *period, by_direction=True)
+        return exports.report_csv(lines, columns, period.heading(request.scope), excel=True)
 
     return download(request, _file_name("report", period), make)
 

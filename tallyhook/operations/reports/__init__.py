@@ -1,1 +1,1 @@
-"""Closing a period: its movements, and the export of its entries."""
+"""The periods that finance closes, and the CSV files that operators download."""

@@ -37,6 +37,11 @@ def entries_csv(connection: Connection, scope: Scope, period: Period, *, excel: 
     return _csv(list(ENTRY_COLUMNS), dated, excel)
 
 
+def report_columns(*, by_user: bool = False, by_direction: bool = False) -> list[str]:
+    movement = ["direction"] * by_direction + ["line", "entries", "available", "held", "total"]
+    return ["user_id"] * by_user + ["currency", *movement]
+
+
 def report_csv(
     lines: Iterable[Line], columns: Sequence[str], heading: Mapping[str, str], *, excel: bool = False
 ) -> Iterator[bytes]:
