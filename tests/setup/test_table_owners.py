@@ -14,7 +14,7 @@ MIGRATIONS = ROOT / "shared/tallyhook_shared/database/migrations/versions"
 PRUNING = ROOT / "shared/tallyhook_shared/maintenance/pruning.py"
 BACKFILLS = ROOT / "shared/tallyhook_shared/database/backfills.py"  # a part of the migrations
 WRITE = re.compile(
-    r"\b(INSERT\s+INTO|UPDATE|DELETE\s+FROM|MERGE\s+INTO|TRUNCATE|COPY|_rows\(\s*[\w.]+,)\s+\"?tallyhook\.(\w+|\{)"
+    r"\b(INSERT\s+INTO|UPDATE|DELETE\s+FROM|MERGE\s+INTO|TRUNCATE|COPY|\w*_rows\(\s*[\w.]+,)\s+\"?tallyhook\.(\w+|\{)"
 )
 
 

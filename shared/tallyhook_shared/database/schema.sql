@@ -563,6 +563,12 @@ CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON tallyhook.acti
 CREATE INDEX ON tallyhook.actions (operator, id);
 CREATE INDEX ON tallyhook.actions (action, id);
 CREATE INDEX ON tallyhook.actions (created_at);
+-- The list of actions goes by time, ignores case, and has the orders that a token saved.
+CREATE INDEX actions_by_operator ON tallyhook.actions (lower(operator), agent_code, environment, created_at, id);
+CREATE INDEX actions_by_action ON tallyhook.actions (action, agent_code, environment, created_at, id);
+CREATE INDEX actions_by_order ON tallyhook.actions (lower(order_no));
+CREATE INDEX orders_by_token ON tallyhook.orders (lower(saved_by), agent_code, environment, created_at, id)
+    WHERE saved_by IS NOT NULL;
 
 -- A bulk action as it was shown. Only its items are acted on. Making a plan clears those that are a week old.
 CREATE TABLE tallyhook.plans (

@@ -23,4 +23,3 @@ def upgrade() -> None:
     )
     run_script_beside(__file__)
     run_script_beside(__file__.replace("_safety", "_actions"))
-    run_script_beside(__file__.replace("_safety", "_lookups"))
