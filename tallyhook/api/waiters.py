@@ -15,7 +15,7 @@ from tallyhook.api.threads import SHARED_SECONDS, transact
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.domain.orders import UNDECIDED
 from tallyhook_shared.errors import Unavailable
-from tallyhook_shared.orders.waiting import final_views
+from tallyhook_shared.orders.lookups import final_views
 
 log = structlog.get_logger()
 

@@ -42,7 +42,7 @@ def list_(
     from tallyhook.operations.reports.exports import actions_csv
     from tallyhook_shared.cases.actions import ActionFilter, list_actions
     from tallyhook_shared.database.pages import PageRequest
-    from tallyhook_shared.database.snapshots import snapshot
+    from tallyhook_shared.database.transactions import snapshot
 
     check_format(as_csv, excel, as_json)
     check_period(since, until)

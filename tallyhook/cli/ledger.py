@@ -77,7 +77,7 @@ def show(
 ) -> None:
     """Show a user's balances and statement."""
     from tallyhook_shared.database.pages import PageRequest
-    from tallyhook_shared.database.snapshots import snapshot
+    from tallyhook_shared.database.transactions import snapshot
     from tallyhook_shared.ledger.statements import balances, list_entries
 
     with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
@@ -101,7 +101,7 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check every balance, entry and order against each other. Exits 1 on any difference."""
-    from tallyhook_shared.database.snapshots import snapshot
+    from tallyhook_shared.database.transactions import snapshot
     from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter, count_rows
 
     settings = load_settings()
@@ -141,7 +141,7 @@ def report(
 ) -> None:
     """Opening balance, movements by kind and closing balance of a period, for each currency."""
     from tallyhook.operations.reports import exports
-    from tallyhook_shared.database.snapshots import snapshot
+    from tallyhook_shared.database.transactions import snapshot
     from tallyhook_shared.ledger import periods
 
     check_format(as_csv, excel, as_json)
@@ -171,7 +171,7 @@ def export(
 ) -> None:
     """Print every entry of a period as CSV, with its order, direction, reference and actor."""
     from tallyhook.operations.reports import exports
-    from tallyhook_shared.database.snapshots import snapshot
+    from tallyhook_shared.database.transactions import snapshot
 
     period = _period(first, last, timezone)
     with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:

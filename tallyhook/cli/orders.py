@@ -61,7 +61,7 @@ def show(
 ) -> None:
     """Show an order's timeline: calls, callbacks, entries, messages, cases and actions."""
     from tallyhook.operations.lookups.timeline import order_timeline
-    from tallyhook_shared.orders.views import order_view
+    from tallyhook_shared.domain.views import order_view
 
     with open_context(merchant, environment) as context, context.database.transaction() as connection:
         timeline = order_timeline(connection, context.scope, order_no)

@@ -14,7 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from tallyhook.console.guards import HEADERS
 from tallyhook.console.requests import ConsoleRequest
-from tallyhook_shared.database.snapshots import snapshot
+from tallyhook_shared.database.transactions import snapshot
 from tallyhook_shared.errors import Refused
 
 STALLED_SECONDS = 60

@@ -8,7 +8,7 @@ from tallyhook.doctor.judgements import Finding, advice, judge_clock, ok, proble
 from tallyhook_shared.database.driver import SCHEMA_VERSION, UNICODE_ENCODINGS, NotPermitted, OldSchema
 from tallyhook_shared.database.transactions import Database, schema_version
 from tallyhook_shared.errors import Unavailable
-from tallyhook_shared.maintenance import rights, statistics
+from tallyhook_shared.maintenance import statistics
 from tallyhook_shared.maintenance.old_snapshots import Holder, HolderKind, oldest_holders
 from tallyhook_shared.queue.clock import last_clock_step
 
@@ -98,7 +98,10 @@ def check_clock(database: Database) -> Iterator[Finding]:
 def check_access(database: Database) -> Iterator[Finding]:
     with database.transaction() as connection:
         server = statistics.server_settings(connection, ["server_encoding", "session_replication_role"])
-        missing, has_temporary = rights.missing_rights(connection), rights.may_create_temporary_tables(connection)
+        missing, has_temporary = (
+            statistics.missing_rights(connection),
+            statistics.may_create_temporary_tables(connection),
+        )
     if (encoding := server["server_encoding"]) not in UNICODE_ENCODINGS:
         yield problem(
             f"The database is in {encoding}, so a user id, a reason or a callback with other characters fails.",

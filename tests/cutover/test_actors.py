@@ -1,4 +1,4 @@
-from tallyhook_shared.ledger.actors import actors_of
+from tallyhook_shared.ledger.statements import actors_of
 from tests.harness import bodies
 from tests.money import operators
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tallyhook_shared.database.snapshots import snapshot
+from tallyhook_shared.database.transactions import snapshot
 from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter, count_rows
 from tests.harness import bodies
 

@@ -11,8 +11,8 @@ import pytest
 from tallyhook.local.processes import wait_until
 from tallyhook_ingress.async_database import AsyncDatabase
 from tallyhook_shared.database.migrate import migrate
-from tallyhook_shared.database.snapshots import snapshot
 from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.transactions import snapshot
 from tallyhook_shared.errors import Refused
 from tests.harness import bodies, releases
 from tests.harness.pooler import pooled

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 import psycopg
-from sqlalchemy import Connection, create_engine, event, exc
+from sqlalchemy import Connection, Row, create_engine, event, exc, text
 
 from tallyhook_shared.database import driver
 from tallyhook_shared.database.statements import execute
@@ -132,6 +132,24 @@ def translated_errors() -> Iterator[None]:
         if cause.diag.source_function == "report_untranslatable_char":  # its SQLSTATE also stands for a NUL in JSON
             raise Refused("INVALID_REQUEST", "the database is not in UTF8, and cannot store this text") from None
         raise
+
+
+@contextmanager
+def snapshot(database: Database) -> Iterator[Connection]:
+    """A read-only transaction with no time limit, whose statements all see the same commits. It blocks no writer."""
+    database.check()
+    with translated_errors(), database.engine.connect() as connection:
+        connection.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
+        with connection.begin():
+            apply_settings(connection, long=True)
+            # It waits out a migration. Every cursor is read to its end, so it is planned for the last row.
+            execute(connection, "SET LOCAL lock_timeout = 0; SET LOCAL cursor_tuple_fraction = 1")
+            yield connection
+
+
+def stream(connection: Connection, select: str, /, **parameters: object) -> Iterator[Row[*tuple[Any, ...]]]:
+    with connection.execute(text(select), parameters, execution_options={"yield_per": 2000}) as rows:
+        yield from rows
 
 
 def _watch_commits(connection: psycopg.Connection[Any], record: Any) -> None:

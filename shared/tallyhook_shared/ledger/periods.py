@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row
 
-from tallyhook_shared.database.snapshots import stream
 from tallyhook_shared.database.statements import IN_SCOPE, by_name
+from tallyhook_shared.database.transactions import stream
 from tallyhook_shared.domain.amounts import EXACT, ZERO
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.ledger.actors import ACTOR
+from tallyhook_shared.ledger.statements import ACTOR
 from tallyhook_shared.ledger.subtotals import DIRECTION, SUMMED_UP_TO
 
 AMOUNTS = {name: f"e.{name}" for name in ("available", "held")} | {"total": "e.available + e.held"}

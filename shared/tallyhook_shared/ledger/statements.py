@@ -1,5 +1,6 @@
-"""Reading a user's balances and entries."""
+"""Reading balances, entries, and who caused each: an operator or a token. The platform's results have no actor."""
 
+from collections.abc import Collection
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -7,9 +8,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.pages import Page, PageRequest, read_newest, read_page
-from tallyhook_shared.database.statements import IN_SCOPE, by_name, execute, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, as_array, by_name, execute, rows_as
 from tallyhook_shared.domain.orders import Direction
 from tallyhook_shared.domain.scope import Scope
+
+ACTOR = "coalesce(e.actor, (SELECT actor FROM tallyhook.entry_actors WHERE entry_id = e.id))"  # of the entry `e`
 
 
 class Balance(NamedTuple):
@@ -60,3 +63,9 @@ def list_entries(connection: Connection, scope: Scope, page_request: PageRequest
 
 def newest_entries(connection: Connection, order_id: int) -> list[Any]:
     return read_newest("tallyhook.entries", connection, "order_version DESC", order_id=order_id)
+
+
+def actors_of(connection: Connection, entry_ids: Collection[int]) -> dict[int, str]:
+    """The actors of those of the entries that have one, by the entry's id."""
+    select = f"SELECT id, {ACTOR} AS actor FROM tallyhook.entries AS e WHERE id = ANY (:ids)"
+    return {row.id: row.actor for row in execute(connection, select, ids=as_array(entry_ids)) if row.actor}

@@ -1,4 +1,4 @@
-"""The queries behind the metrics and the doctor. None grows with history."""
+"""What the metrics and the doctor ask Postgres about itself. No query grows with history."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -8,6 +8,22 @@ from sqlalchemy import Connection
 from tallyhook_shared.database.statements import execute
 
 COUNT_TO = 100_000
+
+_MISSING_RIGHTS = """
+    SELECT privilege || ' on ' || relname
+    FROM pg_class AS tables, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS privilege
+    WHERE relnamespace = to_regnamespace('tallyhook') AND relkind = 'r' AND NOT has_table_privilege(oid, privilege)
+      AND (privilege = 'SELECT' OR relname <> 'alembic_version')
+      AND (privilege IN ('SELECT', 'INSERT')
+           OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = tables.oid AND tgname = 'append_only'))
+    UNION ALL
+    SELECT 'USAGE on the sequence ids' WHERE NOT has_sequence_privilege('tallyhook.ids', 'USAGE, UPDATE')
+    UNION ALL
+    SELECT 'EXECUTE on ' || proname FROM pg_proc
+    WHERE pronamespace = to_regnamespace('tallyhook') AND prorettype <> CAST('trigger' AS regtype)
+      AND NOT has_function_privilege(oid, 'EXECUTE')
+    ORDER BY 1
+"""
 
 
 class Writes(NamedTuple):
@@ -42,3 +58,11 @@ def count_standbys(connection: Connection) -> int:
 
 def clock(connection: Connection) -> float:
     return float(execute(connection, "SELECT date_part('epoch', clock_timestamp())").scalar_one())
+
+
+def missing_rights(connection: Connection) -> list[str]:
+    return list(execute(connection, _MISSING_RIGHTS).scalars())
+
+
+def may_create_temporary_tables(connection: Connection) -> bool:
+    return bool(execute(connection, "SELECT has_database_privilege(current_database(), 'TEMPORARY')").scalar_one())

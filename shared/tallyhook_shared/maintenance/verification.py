@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row
 
-from tallyhook_shared.database.snapshots import stream
 from tallyhook_shared.database.statements import execute
+from tallyhook_shared.database.transactions import stream
 from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.domain.orders import Order
 from tallyhook_shared.domain.rules import Position, position

@@ -16,10 +16,10 @@ from tallyhook_shared.domain.cases import CaseKind, NewCase, cause
 from tallyhook_shared.domain.orders import Order, OrderName, Report
 from tallyhook_shared.domain.rules import Decision, Position, decide, follow_original, position
 from tallyhook_shared.domain.scope import Scope
+from tallyhook_shared.domain.views import order_view
 from tallyhook_shared.ledger.posting import NewEntry, post
 from tallyhook_shared.orders import store
 from tallyhook_shared.orders.findings import causes_ended_by, finding_case
-from tallyhook_shared.orders.views import order_view
 from tallyhook_shared.outbox.announcements import Announcement, announce
 from tallyhook_shared.queue import tasks
 from tallyhook_shared.settings.model import Settings

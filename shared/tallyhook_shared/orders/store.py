@@ -11,8 +11,8 @@ from tallyhook_shared.database.pages import Page, PageRequest, read_page
 from tallyhook_shared.database.statements import as_array, as_json, by_name, execute, first_as, rows_as, rows_of
 from tallyhook_shared.domain.orders import Direction, Order, OrderName, Status
 from tallyhook_shared.domain.scope import Scope
+from tallyhook_shared.domain.views import order_view
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.orders.views import order_view
 
 _CHANGEABLE = (
     *("status", "version", "amount", "fail_reason", "platform_order_id", "reversal_open", "closed_by_original"),

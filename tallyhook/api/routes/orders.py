@@ -16,11 +16,11 @@ from tallyhook.operations import orders as actions
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.domain.orders import UNDECIDED, Order
+from tallyhook_shared.domain.views import order_view
 from tallyhook_shared.orders import abandoning, store
 from tallyhook_shared.orders.new_orders import OrderRequest, ReversalRequest
 from tallyhook_shared.orders.replays import replay_failure, replay_reversal
 from tallyhook_shared.orders.saving import Save, SavedAdjustment, SavedOrder
-from tallyhook_shared.orders.views import order_view
 from tallyhook_shared.recovery import gate
 
 WaitingCall = Call[WaitQuery, BaseModel | None]

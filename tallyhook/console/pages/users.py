@@ -4,8 +4,7 @@ from starlette.responses import Response
 
 from tallyhook.console.requests import ConsoleRequest
 from tallyhook.operations.lookups.users import read_user
-from tallyhook_shared.ledger.actors import actors_of
-from tallyhook_shared.ledger.statements import balances, list_entries
+from tallyhook_shared.ledger.statements import actors_of, balances, list_entries
 
 
 def one(request: ConsoleRequest) -> Response:

@@ -14,8 +14,7 @@ from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.domain.orders import Order, Status
 from tallyhook_shared.domain.scope import Environment
 from tallyhook_shared.domain.views import plain
-from tallyhook_shared.ledger.actors import actors_of
-from tallyhook_shared.ledger.statements import newest_entries
+from tallyhook_shared.ledger.statements import actors_of, newest_entries
 from tallyhook_shared.notifications.lookups import newest_deliveries, newest_outcomes, newest_refusals
 from tallyhook_shared.orders.lookups import how_saved, newest_calls
 from tallyhook_shared.outbox.lookups import newest_messages

@@ -16,9 +16,9 @@ from starlette.routing import Route
 from tallyhook_shared.domain.amounts import parse_sendable_amount
 from tallyhook_shared.domain.orders import Order
 from tallyhook_shared.domain.rules import decide, position
+from tallyhook_shared.domain.views import order_view
 from tallyhook_shared.garbage import tune_gc
 from tallyhook_shared.orders.books import announcement_of
-from tallyhook_shared.orders.views import order_view
 from tallyhook_shared.platform.callbacks import identify, read_funds
 from tallyhook_shared.platform.fields import parse_object
 from tallyhook_shared.platform.requests import send_order
