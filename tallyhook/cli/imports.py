@@ -29,10 +29,11 @@ def import_file(
     ] = None,
     timezone: Annotated[str | None, typer.Option(help="Of its times that state none, as in Asia/Singapore.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and save nothing.")] = False,
+    replay: Annotated[bool, typer.Option("--replay", help="In recovery: repeat an import that was lost.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Take over orders from before Tallyhook, as you have booked them. All or nothing, and safe to run twice."""
-    from tallyhook.operations.imports.importing import import_orders
+    from tallyhook.operations.imports.importing import admit_import, import_orders
     from tallyhook.operations.imports.sheet import Sheet
     from tallyhook_shared.cases.actions import record_action
 
@@ -44,6 +45,7 @@ def import_file(
     with progress() as bar, _open(bar, file, encoding) as text, open_database(settings) as database:
         sheet = Sheet(text, created_at)
         with database.transaction(long=True) as connection:
+            admit_import(connection, settings, replay=replay)
             result = import_orders(connection, settings, scope, sheet, operator=operator, dry_run=dry_run, zone=zone)
             if result.imported and not dry_run:
                 by = command_actor(operator, "orders from before Tallyhook")

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="See and end the recovery of a restored, copied or failed-over database.")
 
-_LOST_FOR_GOOD = "Revocations, freezes, pauses and operators' decisions since the backup are lost: repeat them first."
+_UNCHECKED = (
+    "No audit can see a lost Funding order, adjustment, pause or operator's decision, and after this nothing can be "
+    "replayed: put them back first."
+)
 
 
 def after_restore(
@@ -99,7 +102,10 @@ def finish(
         standing = recovery.require_finishable(standing, nothing_lost=nothing_lost, force=force)
         typer.echo(_effect(standing, orders, nothing_lost), err=as_json)
         if not yes:
-            typer.confirm("Is the old database gone for good, and is this now the real one?", abort=True, err=as_json)
+            since = standing.recovery.doubtful_since
+            whole = "Does it have every commit" if nothing_lost else f"Has your backend replayed all since {since}"
+            typer.confirm(f"{whole}, and is the old database gone for good?", abort=True, err=as_json)
+        typer.echo("If this is interrupted, recovery goes on, and you can run it again.", err=True)
         with progress() as bar:
             line = bar.add_task("Raising versions", total=orders)
             done = recovery.finish(
@@ -143,17 +149,19 @@ def accept_settings(reason: Reason, operator: Operator, yes: Yes = False) -> Non
 def _effect(standing: "RecoveryStatus", orders: int, nothing_lost: bool) -> str:
     released = f"Waiting messages are released: {standing.waiting_messages:,}."
     if nothing_lost:
-        return f"Orders that count as unsent are sent. Undecided orders: {standing.undecided_orders:,}. {released}"
-    return f"The version of each order is raised and announced: {orders:,}. {released}\n{_LOST_FOR_GOOD}"
+        unsent = "Unsent orders are sent, or fail if their 10 minutes have passed."
+        return f"{unsent} Undecided orders: {standing.undecided_orders:,}. {released}"
+    return f"The version of each order is raised and announced: {orders:,}. {released}\n{_UNCHECKED}"
 
 
 def _print_standing(standing: "RecoveryStatus | None", as_json: bool) -> None:
     if standing is None:
         print_json({"recovering": False}) if as_json else say("Tallyhook is not in recovery.")
         return
-    recovery, steps = standing.recovery, [*standing.steps, "Run `tallyhook recovery finish`."]
-    if standing.steps:
-        steps.insert(0, "Have your backend replay what it asked for since the last work.")
+    recovery = standing.recovery
+    who = "a copy of your backend, and never the live one," if recovery.is_rehearsal else "your backend"
+    replay = f"Have {who} replay what it asked for since {recovery.doubtful_since}. Tallyhook cannot check this step."
+    steps = [replay, *standing.steps, "Run `tallyhook recovery finish --reason …`."]
     facts = {
         **{name: plain(getattr(recovery, name)) for name in ("cause", "began_at", "last_work_at")},
         **{name: getattr(standing, name) for name in ("undecided_orders", "unqueried_orders", "waiting_messages")},
@@ -166,6 +174,8 @@ def _print_standing(standing: "RecoveryStatus | None", as_json: bool) -> None:
     say("Next:")
     for number, step in enumerate(steps, 1):
         say(f"  {number}. {step}")
+    if recovery.cause == "operator" and not recovery.backup_at:
+        say("If you know when this database's data was taken, give that time to `after-restore --since`.")
     if not (recovery.has_lost or recovery.is_rehearsal):
         say("If this database has every commit, as after a planned move, `recovery finish --nothing-lost` is enough.")
         say("If it is only a copy to practise on, run `tallyhook after-restore --rehearsal`.")

@@ -4,7 +4,6 @@ The merchant's backend has seen versions that a backup lacks, and the platform h
 """
 
 from collections.abc import Callable, Iterator
-from datetime import timedelta
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -18,8 +17,6 @@ from tallyhook_shared.orders.follow_up import call_now
 from tallyhook_shared.queue.backlog import waiting_messages
 from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
-
-_AUDIT_MARGIN = timedelta(hours=1)  # the platform's clock dates its orders
 
 
 class RecoveryStatus(NamedTuple):
@@ -58,7 +55,10 @@ def require_finishable(standing: RecoveryStatus | None, *, nothing_lost: bool, f
         raise Refused("NOT_FINISHED", "a replay or an audit has shown that something was lost: drop --nothing-lost")
     if standing.steps and not (nothing_lost or force):
         why = "recovery cannot end yet, or stale states would be announced as the newest"
-        raise Refused("NOT_FINISHED", "\n  ".join([f"{why}. First:", *standing.steps]))
+        steps = "\n  ".join([f"{why}. First:", *standing.steps])
+        raise Refused(
+            "NOT_FINISHED", f"{steps}\nIf a step cannot be done, as for an order that was never yours, add --force."
+        )
     return standing
 
 
@@ -106,10 +106,9 @@ def finish(
 
 
 def _missing_audits(settings: Settings, recovery: Recovery) -> Iterator[str]:
-    since = f"{recovery.last_work_at - _AUDIT_MARGIN:%Y-%m-%dT%H:%MZ}"
     for label, merchant in settings.merchants.items():
         for environment in merchant.environments:
-            audit = f"`tallyhook orders audit --since {since} --merchant {label} --env {environment}`"
+            audit = f"`tallyhook orders audit --since {recovery.doubtful_since} --merchant {label} --env {environment}`"
             result = recovery.audits.get(f"{merchant.agent_code} {environment}")
             if result and result["not_saved"]:
                 yield f"Replay the orders that the audit found not_saved ({result['not_saved']:,}), then run {audit}."

@@ -57,7 +57,7 @@ def _parser():
     parser = argparse.ArgumentParser("python -m tests.drill", description=__doc__)
     seeds = parser.add_mutually_exclusive_group()
     seeds.add_argument("--seed", type=int, default=1, help="decides the schedule of faults (default: 1)")
-    seeds.add_argument("--seeds", type=_seeds, metavar="LAST-LAST", help="one drill for each seed, as in 1-10")
+    seeds.add_argument("--seeds", type=_seeds, metavar="FIRST-LAST", help="one drill for each seed, as in 1-10")
     parser.add_argument(
         "--seconds", type=_between(15, 3600), default=ROUND_SECONDS, help="of load (default: %(default)s)"
     )

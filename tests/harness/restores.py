@@ -42,9 +42,9 @@ class Backup:
         subprocess.run([self._tools / program, *arguments], check=True)
 
 
-def replay(site, path, body):
-    headers = {"Authorization": f"Bearer {REPLAY_TOKEN}", "Tallyhook-Replay": "true"}
-    return site.http.post(f"{site.api_url}/v1/production{path}", json=body, headers=headers)
+def replay(site, path, body, *, env="production", token=REPLAY_TOKEN):
+    headers = {"Authorization": f"Bearer {token}", "Tallyhook-Replay": "true"}
+    return site.http.post(f"{site.api_url}/v1/{env}{path}", json=body, headers=headers)
 
 
 def run_audits(site):

@@ -347,6 +347,7 @@ def test_recovery_shows_with_its_next_step_before_any_process_has_noticed_it(sit
 
 
 def test_a_local_stack_ends_a_recovery_by_itself_only_with_play_money(site, back_up):
+    site.fund("1")
     restored = back_up(site).restore()
     for is_simulated, recoveries in ((False, 1), (True, 0)):
         resume_work(restored.settings, accept_settings=False, is_simulated=is_simulated)

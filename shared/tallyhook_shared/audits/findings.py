@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from functools import cached_property
 from typing import Literal
 
 from sqlalchemy import Connection
@@ -17,6 +18,7 @@ from tallyhook_shared.orders.books import Books
 from tallyhook_shared.orders.calls import histories
 from tallyhook_shared.orders.confirming import apply_lookup
 from tallyhook_shared.orders.store import mark_imports_found
+from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
 
 _CLOSED_AT_ONCE = 5000
@@ -36,6 +38,7 @@ class Comparison:
 
     def __init__(self, connection: Connection, settings: Settings, audit: Audit, numbers: Collection[str]) -> None:
         self._connection = connection
+        self._settings = settings
         self._audit = audit
         self._books = Books(connection, settings, [self._name(number) for number in numbers])
         self._rows: dict[str, AuditRow] = {}
@@ -43,6 +46,13 @@ class Comparison:
         self._before = {number: self._books.get(self._name(number)) for number in numbers}
         self._gone: list[str] = []
         self._seen: list[int] = []
+
+    @cached_property
+    def _advice(self) -> str:
+        """What to do about an order that was never saved. An import books nothing, so it cannot make up for a loss."""
+        if gate.read(self._connection, self._settings):
+            return "Have your backend replay it."
+        return "Save it, or import it if the user's wallet has it already."
 
     def listed(self, order_no: str, report: Report) -> None:
         self._said[order_no] = report
@@ -56,7 +66,7 @@ class Comparison:
         amount = "all" if report.amount is None else format_amount(report.amount)
         detail = (
             f"The platform has this order, and it was never saved: {report.direction} of {amount} {report.currency} "
-            f"for {report.user_id}, {report.status}. Nothing was booked. Import it or save it."
+            f"for {report.user_id}, {report.status}. Nothing was booked. {self._advice}"
         )
         differences = [Difference("status", "", report.status), Difference("user_id", "", report.user_id or "")]
         self._differs(order_no, "not_saved", "not_saved", detail, differences)  # a user's page finds it by the id

@@ -187,6 +187,16 @@ def count_findings(connection: Connection, audit: Audit) -> dict[Finding, int]:
     return {row[0]: row[1] for row in execute(connection, select, id=audit.id)}
 
 
+def count_lost(connection: Connection, audit: Audit, last_work_at: datetime) -> int:
+    """Count the orders that are not saved, but for those that had their case before anything can have been lost."""
+    select = """
+        SELECT count(*) FROM tallyhook.audit_rows AS r WHERE audit_id = :id AND finding = 'not_saved' AND NOT EXISTS (
+            SELECT FROM tallyhook.cases
+            WHERE order_no = r.order_no AND agent_code = :agent_code AND kind = 'audit_difference' AND opened_at <= :at)
+    """
+    return int(execute(connection, select, id=audit.id, agent_code=audit.agent_code, at=last_work_at).scalar_one())
+
+
 def list_findings(connection: Connection, audit: Audit, limit: int) -> list[AuditRow]:
     """List what the audit found about orders, the differences first."""
     rows = execute(

@@ -1,6 +1,6 @@
 """Recovery: the state of a database that may be a copy of the real one, or an earlier state of it."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, TypedDict
 
 Cause = Literal["copy", "failover", "snapshot", "operator"]
@@ -30,6 +30,11 @@ class Recovery(NamedTuple):
     is_rehearsal: bool
     has_lost: bool  # a replay or an audit has shown that commits were lost
     audits: dict[str, AuditResult]  # by agent code and environment
+
+    @property
+    def doubtful_since(self) -> str:
+        """Where replays and audits start. Other clocks date the orders, and some were in flight at the last work."""
+        return f"{self.last_work_at - timedelta(hours=1):%Y-%m-%dT%H:%MZ}"
 
     @property
     def summary(self) -> str:

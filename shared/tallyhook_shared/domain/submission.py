@@ -114,6 +114,8 @@ def is_cancelled(order: Order, history: History) -> bool:
 def why_not_cancellable(order: Order, history: History) -> str | None:
     if why_not := _why_not_ours_to_send(order) or why_named(order, history):
         return why_not
+    if history.recovering_since:
+        return "in recovery, a lost send may have reached the platform: replay the cancel, or settle it as FAILED"
     return "a send may have reached the platform" if history.may_have_run else None
 
 

@@ -57,7 +57,7 @@ def replay_failure(connection: Connection, settings: Settings, scope: Scope, ord
     if not history.counts(order.abandoned_at):
         books.change(order._replace(abandoned_at=books.now, reason=order.reason or by.reason))
         books.write()
-        gate.note_loss(connection)
+        gate.note_loss(connection, [scope.environment])
         detail = f"{order_no} had failed, and fails again if the platform does not have it."
         record_action(connection, scope, by, "cancel", detail, order_no=order_no)
     return books[order.name]

@@ -142,7 +142,8 @@ class _Batch:
         )
         if self._are_replays and self._accepted:
             presume_sent(connection, [order.id for order in inserted.values() if order.submit])
-            gate.note_loss(connection)
+            made = (each.order if isinstance(each, SavedOrder) else each for each in self._accepted)
+            gate.note_loss(connection, {each.environment for each in made})
         self._inserted = inserted
         self._posted |= find_adjustments(connection, self._adjustments)
 

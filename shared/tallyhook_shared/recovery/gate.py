@@ -3,6 +3,7 @@
 A sign shows until it is recorded, so a transaction that met one and rolled back has let nothing through.
 """
 
+from collections.abc import Collection
 from datetime import datetime
 
 from sqlalchemy import Connection
@@ -12,7 +13,7 @@ from tallyhook_shared.cases.store import close_causes, open_cases
 from tallyhook_shared.database.statements import as_json, by_name, execute, first_as
 from tallyhook_shared.domain.cases import NewCase, cause
 from tallyhook_shared.domain.recovery import CAUSES, NEXT_STEP, AuditResult, Cause, Recovery, Sign
-from tallyhook_shared.domain.scope import Scope
+from tallyhook_shared.domain.scope import Environment, Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.model import Settings
 
@@ -25,6 +26,14 @@ _LOOK = """
 _LAST_WORK = """
     coalesce((SELECT worked_at FROM tallyhook.identity), (SELECT max(done_at) FROM tallyhook.chores),
              (SELECT max(created_at) FROM tallyhook.orders), now())
+"""
+# Processes that worked on a copy which showed no sign have overwritten its stamp. Whatever it lost came after the last
+# order that it had when this server started.
+_EARLIEST_LOSS = """
+    SELECT coalesce((SELECT max(created_at) FROM tallyhook.orders WHERE created_at < started),
+                    least(started, (SELECT created_at FROM tallyhook.entries ORDER BY id LIMIT 1)))
+    FROM pg_postmaster_start_time() AS started, tallyhook.identity
+    WHERE worked_at > started AND :why = 'operator' AND NOT EXISTS (SELECT FROM tallyhook.recovery)
 """
 _STAMP_AFTER_SECONDS = 30  # a scheduler does it every 5 s, which spares all other work the write
 
@@ -98,8 +107,10 @@ def begin(
     _begin(connection, settings, sign if sign in CAUSES else "operator", by, "after-restore", backup_at, is_rehearsal)
 
 
-def note_loss(connection: Connection) -> None:
-    execute(connection, "UPDATE tallyhook.recovery SET has_lost = true WHERE NOT has_lost")
+def note_loss(connection: Connection, environments: Collection[Environment]) -> None:
+    """Note that a replay has created something. A simulated token has no say in how recovery may end."""
+    if "production" in environments:
+        execute(connection, "UPDATE tallyhook.recovery SET has_lost = true WHERE NOT has_lost")
 
 
 def note_audit(connection: Connection, scope: Scope, result: AuditResult) -> None:
@@ -138,10 +149,12 @@ def _begin(
         connection,
         f"""
         INSERT INTO tallyhook.recovery AS r (cause, last_work_at, backup_at, is_rehearsal)
-        VALUES (:why, least({_LAST_WORK}, :backup_at, now()), :backup_at, :is_rehearsal)
+        VALUES (:why, least({_LAST_WORK}, coalesce(:backup_at, ({_EARLIEST_LOSS})), now()), :backup_at, :is_rehearsal)
         ON CONFLICT (singleton) DO UPDATE
         SET cause = CASE excluded.cause WHEN 'operator' THEN r.cause ELSE excluded.cause END, renewed_at = now(),
-            last_work_at = least(r.last_work_at, excluded.last_work_at), audits = DEFAULT,
+            last_work_at = CASE WHEN r.cause = 'operator' AND r.backup_at IS NULL AND excluded.backup_at IS NOT NULL
+                                THEN least(excluded.backup_at, r.began_at)
+                                ELSE least(r.last_work_at, excluded.last_work_at) END, audits = DEFAULT,
             backup_at = least(r.backup_at, excluded.backup_at), is_rehearsal = r.is_rehearsal OR excluded.is_rehearsal
         RETURNING *
         """,

@@ -15,12 +15,14 @@ from tallyhook_shared.domain.cases import NewCase
 from tallyhook_shared.domain.orders import Order
 from tallyhook_shared.domain.rules import Position, position
 from tallyhook_shared.domain.scope import Scope
+from tallyhook_shared.errors import Refused
 from tallyhook_shared.ledger.posting import post
 from tallyhook_shared.notifications.store import requeue_unapplied
 from tallyhook_shared.orders import importing as staging
 from tallyhook_shared.orders.books import entry_for
 from tallyhook_shared.orders.follow_up import first_task
 from tallyhook_shared.queue import tasks
+from tallyhook_shared.recovery import gate
 from tallyhook_shared.settings.model import Settings
 
 
@@ -29,6 +31,16 @@ class Imported(NamedTuple):
     imported: int
     already_saved: int
     repeated: int  # within the file
+
+
+def admit_import(connection: Connection, settings: Settings, *, replay: bool) -> None:
+    """Refuse a new import in recovery: it books nothing, so it would hide a lost order whose money is still missing."""
+    is_recovering = gate.read(connection, settings) is not None
+    if is_recovering and not replay:
+        advice = "Have your backend replay a lost order. To repeat an import that was itself lost, add --replay"
+        raise Refused("RECOVERING", f"Tallyhook is in recovery, and imported nothing. {advice}")
+    if replay and not is_recovering:
+        raise Refused("NOT_RECOVERING", "--replay is only for recovery")
 
 
 def import_orders(

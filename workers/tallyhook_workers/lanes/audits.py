@@ -172,7 +172,7 @@ def _tell_recovery(connection: Connection, settings: Settings, audit: Audit) -> 
     """Note an audit that found lost orders, or that began in this recovery and spans all that it may have lost."""
     if not (recovery := gate.lock(connection, settings)):
         return
-    not_saved = store.count_findings(connection, audit).get("not_saved", 0)
+    not_saved = store.count_lost(connection, audit, recovery.last_work_at)
     spans = audit.since < recovery.last_work_at and min(audit.started_at, audit.until) >= recovery.renewed_at
     is_complete = spans and audit.stage == "done" and all(each["finding"] in HARMLESS for each in audit.problems)
     if is_complete or not_saved:
