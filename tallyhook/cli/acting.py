@@ -11,10 +11,10 @@ from tallyhook.cli.output import print_table, progress, say
 from tallyhook_shared.domain.views import plain
 
 if TYPE_CHECKING:
+    from tallyhook.operations.actions.engine.plans import Plan, Skipped
+    from tallyhook.operations.actions.engine.previews import Preview
     from tallyhook.operations.bulk.model import Criteria
-    from tallyhook.operations.bulk.plans import Plan, Skipped
     from tallyhook.operations.bulk.registry import BulkName
-    from tallyhook.operations.previews import Preview
     from tallyhook_shared.cases.actions import Actor
 
 StatusOption = Annotated[str, typer.Option("--as", metavar="STATUS", help="SUCCESS, FAILED or REVERSED.")]
@@ -42,7 +42,7 @@ def confirm(context: CommandContext, preview: "Preview", yes: bool) -> None:
 
 def act_in_bulk(context: CommandContext, name: "BulkName", criteria: "Criteria", by: "Actor", yes: bool) -> None:
     """Show the count and the sum, ask, and act on exactly those items."""
-    from tallyhook.operations.bulk.plans import make_plan, require_runnable
+    from tallyhook.operations.actions.engine.plans import make_plan, require_runnable
 
     settings, scope, database = context
     with progress() as bar, database.transaction(long=True) as connection:
@@ -66,7 +66,7 @@ def act_in_bulk(context: CommandContext, name: "BulkName", criteria: "Criteria",
 
 def carry_out(context: CommandContext, plan: "Plan", by: "Actor") -> "Plan":
     """Run a plan until it ends or is interrupted, and read how far it got."""
-    from tallyhook.operations.bulk.plans import read_plan, run_plan
+    from tallyhook.operations.actions.engine.plans import read_plan, run_plan
 
     settings, scope, database = context
     with suppress(KeyboardInterrupt), progress() as bar:

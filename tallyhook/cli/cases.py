@@ -229,8 +229,8 @@ def _act(
     yes: bool,
     verdict: "Verdict | None" = None,
 ) -> None:
+    from tallyhook.operations.actions.engine.previews import require_revision
     from tallyhook.operations.cases import act, preview_action
-    from tallyhook.operations.previews import require_revision
 
     with context.database.transaction() as connection:
         preview = preview_action(connection, context.settings, context.scope, id, action, verdict)

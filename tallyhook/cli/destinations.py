@@ -117,7 +117,7 @@ def move(
     as_json: JsonOption = False,
 ) -> None:
     """Give a destination's undelivered messages to another, as after a rename."""
-    from tallyhook.operations import destinations
+    from tallyhook.operations.actions import destinations
 
     with open_context(merchant, env) as (settings, scope, database), database.transaction(long=True) as connection:
         moved = destinations.move(connection, settings, scope, old, new, command_actor(operator, reason))
@@ -137,7 +137,7 @@ def discard(
     as_json: JsonOption = False,
 ) -> None:
     """Stop trying the messages that wait for a destination. They are counted first, and kept as failed."""
-    from tallyhook.operations import destinations
+    from tallyhook.operations.actions import destinations
     from tallyhook_shared.messages.destinations import find_destination
 
     with open_context(merchant, env) as (settings, scope, database):
@@ -156,7 +156,7 @@ def discard(
 def _set_paused(
     name: str, reason: str, who: str, merchant: str | None, env: EnvironmentOption, as_json: bool, *, paused: bool
 ) -> None:
-    from tallyhook.operations.destinations import set_paused
+    from tallyhook.operations.actions.destinations import set_paused
 
     with open_context(merchant, env) as (settings, scope, database), database.transaction() as connection:
         changed = set_paused(connection, settings, scope, name, command_actor(who, reason), paused=paused)

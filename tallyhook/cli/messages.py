@@ -106,8 +106,8 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Send one message again, or all that match. More than one are counted first."""
+    from tallyhook.operations.actions.engine.plans import make_plan
     from tallyhook.operations.bulk.model import Criteria
-    from tallyhook.operations.bulk.plans import make_plan
     from tallyhook_shared.messages.destinations import find_destination
     from tallyhook_shared.messages.store import MessageFilter
 

@@ -50,8 +50,8 @@ def cancel(
     environment: EnvironmentOption = None,
 ) -> None:
     """Fail an order that no send can have placed, and release its hold."""
+    from tallyhook.operations.actions.sending import preview_cancel
     from tallyhook.operations.orders import cancel_order
-    from tallyhook.operations.sending import preview_cancel
 
     criteria, by = _criteria(order_no, every, user_id, since, until), command_actor(operator, reason)
     with open_context(merchant, environment) as context:
@@ -80,8 +80,8 @@ def resend(
     environment: EnvironmentOption = None,
 ) -> None:
     """Send again, under the same number, an undecided order that its last query did not find."""
+    from tallyhook.operations.actions.sending import preview_resend
     from tallyhook.operations.orders import resend_order
-    from tallyhook.operations.sending import preview_resend
 
     criteria, by = _criteria(order_no, every, user_id, since, until), command_actor(operator, reason)
     with open_context(merchant, environment) as context:

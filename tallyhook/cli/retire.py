@@ -19,7 +19,7 @@ def retire(
     yes: Yes = False,
 ) -> None:
     """Drop the waiting work and close the cases of a merchant that has left. No money moves."""
-    from tallyhook.operations import retiring
+    from tallyhook.operations.actions import retire as retiring
 
     by, settings = command_actor(operator, reason), load_settings()
     with open_database(settings) as database:

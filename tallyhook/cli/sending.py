@@ -20,7 +20,7 @@ def pause(
     environment: EnvironmentOption = None,
 ) -> None:
     """Stop sending orders. They are still saved, and callbacks, queries and messages go on."""
-    from tallyhook.operations.sending import PAUSE_PREVIEW, pause_sending
+    from tallyhook.operations.actions.sending import PAUSE_PREVIEW, pause_sending
 
     by = command_actor(operator, reason)
     with open_context(merchant, environment) as context:
@@ -39,7 +39,7 @@ def resume(
     environment: EnvironmentOption = None,
 ) -> None:
     """Send orders again. It shows the count and the sum that are waiting, and asks."""
-    from tallyhook.operations.sending import preview_resume, require_same_pause, resume_sending
+    from tallyhook.operations.actions.sending import preview_resume, require_same_pause, resume_sending
 
     by = command_actor(operator, reason)
     with open_context(merchant, environment) as context:

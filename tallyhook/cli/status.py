@@ -68,7 +68,7 @@ def _scopes(settings: Settings, label: str | None, environment: Environment | No
 
 
 def _print_overview(title: str, found: "Overview") -> None:
-    from tallyhook.operations.sending import describe_pause
+    from tallyhook.operations.actions.sending import describe_pause
 
     lanes = [
         lane._asdict() | {"oldest_due": timedelta(seconds=round(lane.oldest_seconds or 0)) if lane.due else None}

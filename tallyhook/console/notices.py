@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from tallyhook.console.receipts import find_receipt
 from tallyhook.console.requests import ConsoleRequest
-from tallyhook.operations.proposals import count_waiting
+from tallyhook.operations.actions.engine.proposals import count_waiting
 from tallyhook_shared.orders.sending import read_pauses
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from tallyhook.operations.actions.engine.previews import Family
 from tallyhook.operations.orders import settleable_as
-from tallyhook.operations.previews import Family
 from tallyhook_shared.database.statements import execute, rows_as
 from tallyhook_shared.domain.cases import Case
 from tallyhook_shared.domain.submission import History, why_not_resendable

@@ -4,10 +4,19 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook.operations import admitting, retrying
+from tallyhook.operations import retrying
+from tallyhook.operations.actions import admit as admitting
+from tallyhook.operations.actions.engine.case_kinds import KINDS, KindOfCase
+from tallyhook.operations.actions.engine.case_kinds import Action as Action
+from tallyhook.operations.actions.engine.previews import (
+    Preview,
+    find_family,
+    preview_callback,
+    require_revision,
+    revision_of,
+)
+from tallyhook.operations.actions.sending import preview_resend
 from tallyhook.operations.case_facts import Facts, read_cases
-from tallyhook.operations.case_kinds import KINDS, KindOfCase
-from tallyhook.operations.case_kinds import Action as Action
 from tallyhook.operations.lookups import events
 from tallyhook.operations.lookups.events import Event
 from tallyhook.operations.lookups.timeline import in_order
@@ -20,8 +29,6 @@ from tallyhook.operations.orders import (
     resend_order,
     settleable_as,
 )
-from tallyhook.operations.previews import Preview, find_family, preview_callback, require_revision, revision_of
-from tallyhook.operations.sending import preview_resend
 from tallyhook.operations.settling import preview_settle, settle_alone
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.cases.store import close_case, close_causes

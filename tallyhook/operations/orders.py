@@ -6,8 +6,15 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
+from tallyhook.operations.actions.engine.previews import (
+    Family,
+    Preview,
+    find_family,
+    preview_changes,
+    require_revision,
+    revision_of,
+)
 from tallyhook.operations.closing import close_settled
-from tallyhook.operations.previews import Family, Preview, find_family, preview_changes, require_revision, revision_of
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.cases.store import cases_about
 from tallyhook_shared.domain.amounts import format_amount, parse_amount

@@ -6,8 +6,8 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from tallyhook.operations import messages
+from tallyhook.operations.actions.engine.previews import Preview, preview_callback
 from tallyhook.operations.lookups.timeline import find_notification
-from tallyhook.operations.previews import Preview, preview_callback
 from tallyhook_shared.cases import store as case_store
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.database.statements import IN_SCOPE, execute

@@ -2,9 +2,9 @@
 
 from sqlalchemy import Connection
 
+from tallyhook.operations.actions.engine.previews import Preview, require_revision, revision_of
 from tallyhook.operations.approval_limit import require_within_limit, why_approval_is_needed
 from tallyhook.operations.orders import Verdict, preview_settlement, require_family, settle_order
-from tallyhook.operations.previews import Preview, require_revision, revision_of
 from tallyhook.operations.totals import amounts_at_stake
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.domain.cases import Case

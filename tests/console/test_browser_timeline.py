@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from tallyhook.operations.case_kinds import KINDS
+from tallyhook.operations.actions.engine.case_kinds import KINDS
 from tests.console.operators import command
 from tests.console.scenes import dead_order
 from tests.harness import bodies

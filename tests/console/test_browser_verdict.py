@@ -10,7 +10,7 @@ import pytest
 from tallyhook.console import answers
 from tallyhook.doctor import judgements, processes
 from tallyhook.local.postgres import Postgres
-from tallyhook.operations.case_kinds import KINDS, URGENT
+from tallyhook.operations.actions.engine.case_kinds import KINDS, URGENT
 from tallyhook.simulator import Step
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database

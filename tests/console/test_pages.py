@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tallyhook.console.app import VIEWS
 from tallyhook.console.routing import Page
-from tallyhook.operations.case_kinds import KINDS
+from tallyhook.operations.actions.engine.case_kinds import KINDS
 from tests.console.operators import HOME, OPERATORS, Operator, words
 from tests.console.scenes import dead_order, large_proposal, preview
 from tests.harness import bodies

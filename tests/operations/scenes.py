@@ -1,7 +1,7 @@
 """Situations that operators act in, and running a bulk action step by step."""
 
+from tallyhook.operations.actions.engine.plans import make_plan, read_plan, run_plan
 from tallyhook.operations.bulk.model import Criteria
-from tallyhook.operations.bulk.plans import make_plan, read_plan, run_plan
 from tallyhook.simulator import Step
 from tallyhook_shared.cases.actions import Actor
 from tests.harness.site import PRODUCTION

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tallyhook.operations import cases, proposals
+from tallyhook.operations import cases
+from tallyhook.operations.actions.engine import proposals
 from tallyhook.operations.orders import Verdict
 from tallyhook.operations.settling import preview_settle, settle_alone
 from tallyhook_shared.cases.actions import Actor

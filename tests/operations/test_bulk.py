@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from tallyhook.operations.bulk.plans import read_plan
+from tallyhook.operations.actions.engine.plans import read_plan
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tests.harness import bodies

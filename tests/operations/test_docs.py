@@ -7,7 +7,7 @@ from typing import get_args
 from typer.main import get_command
 
 from tallyhook.cli.main import app
-from tallyhook.operations.case_kinds import KINDS
+from tallyhook.operations.actions.engine.case_kinds import KINDS
 from tallyhook_shared.domain.cases import CaseKind
 
 ROOT = Path(__file__).parents[2]

@@ -8,11 +8,11 @@ from starlette.responses import Response
 
 from tallyhook.console.receipts import Result
 from tallyhook.console.requests import ConsoleRequest
+from tallyhook.operations.actions.engine import plans
+from tallyhook.operations.actions.engine.case_kinds import KINDS
 from tallyhook.operations.approval_limit import why_approval_is_needed
-from tallyhook.operations.bulk import plans
 from tallyhook.operations.bulk.model import Criteria
 from tallyhook.operations.bulk.registry import BulkName
-from tallyhook.operations.case_kinds import KINDS
 from tallyhook.operations.lookups.overview import count_open_cases
 from tallyhook.operations.retrying import Unapplied
 from tallyhook_shared.cases.actions import require_reason

@@ -8,8 +8,8 @@ from starlette.responses import Response
 from tallyhook.console.receipts import Result
 from tallyhook.console.requests import ConsoleRequest
 from tallyhook.operations import cases
+from tallyhook.operations.actions.engine.previews import require_revision, revision_of
 from tallyhook.operations.orders import Verdict
-from tallyhook.operations.previews import require_revision, revision_of
 from tallyhook_shared.cases.store import CaseState, list_cases
 from tallyhook_shared.domain.cases import CaseKind
 

@@ -8,9 +8,9 @@ from starlette.responses import Response
 
 from tallyhook.console.receipts import Result
 from tallyhook.console.requests import ConsoleRequest
+from tallyhook.operations.actions.engine.previews import require_revision, revision_of
+from tallyhook.operations.actions.sending import preview_cancel, preview_resend
 from tallyhook.operations.orders import QUERY_PREVIEW, cancel_order, query_order, require_family, resend_order
-from tallyhook.operations.previews import require_revision, revision_of
-from tallyhook.operations.sending import preview_cancel, preview_resend
 from tallyhook.operations.settling import preview_settle, settle_alone
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused

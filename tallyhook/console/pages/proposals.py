@@ -8,9 +8,9 @@ from starlette.responses import Response
 from tallyhook.console.pages import bulk
 from tallyhook.console.receipts import Result
 from tallyhook.console.requests import ConsoleRequest
-from tallyhook.operations import proposals
-from tallyhook.operations.bulk.plans import list_items, read_plan
-from tallyhook.operations.proposals import Proposal, ProposalState
+from tallyhook.operations.actions.engine import proposals
+from tallyhook.operations.actions.engine.plans import list_items, read_plan
+from tallyhook.operations.actions.engine.proposals import Proposal, ProposalState
 from tallyhook_shared.errors import Refused
 
 

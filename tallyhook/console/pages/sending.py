@@ -5,7 +5,13 @@ from starlette.responses import Response
 
 from tallyhook.console.receipts import Result
 from tallyhook.console.requests import ConsoleRequest
-from tallyhook.operations.sending import PAUSE_PREVIEW, describe_pause, pause_sending, preview_resume, resume_sending
+from tallyhook.operations.actions.sending import (
+    PAUSE_PREVIEW,
+    describe_pause,
+    pause_sending,
+    preview_resume,
+    resume_sending,
+)
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.orders.sending import read_pause
 

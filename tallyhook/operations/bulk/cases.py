@@ -5,13 +5,14 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from tallyhook.operations import admitting, retrying
+from tallyhook.operations import retrying
+from tallyhook.operations.actions import admit as admitting
+from tallyhook.operations.actions.engine.case_kinds import Action, kinds_that_offer
+from tallyhook.operations.actions.engine.previews import revision_of
 from tallyhook.operations.bulk.model import BulkAction, Criteria, Item
 from tallyhook.operations.case_facts import read_cases
-from tallyhook.operations.case_kinds import Action, kinds_that_offer
 from tallyhook.operations.cases import admit_case, dismiss_case
 from tallyhook.operations.messages import count_replayable
-from tallyhook.operations.previews import revision_of
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.domain.cases import Case

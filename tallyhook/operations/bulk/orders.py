@@ -6,9 +6,9 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from tallyhook.operations.actions.engine.previews import families_of, revision_of
 from tallyhook.operations.bulk.model import BulkAction, Criteria, Item
 from tallyhook.operations.orders import Verdict, cancel_order, resend_order, settle_order
-from tallyhook.operations.previews import families_of, revision_of
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.database.transactions import transaction_time

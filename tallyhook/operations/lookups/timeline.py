@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from tallyhook.operations.actions.engine.previews import families_of
 from tallyhook.operations.lookups import events
 from tallyhook.operations.lookups.events import MOST_EVENTS, Event
-from tallyhook.operations.previews import families_of
 from tallyhook_shared.database.statements import execute
 from tallyhook_shared.domain.orders import Order, OrderName
 from tallyhook_shared.domain.scope import Scope

@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook.operations.bulk.plans import Plan, find_changed, mark_approved, read_plan
+from tallyhook.operations.actions.engine.plans import Plan, find_changed, mark_approved, read_plan
+from tallyhook.operations.actions.engine.previews import Preview, require_revision, revision_of
 from tallyhook.operations.case_facts import read_cases
 from tallyhook.operations.cases import hold_case
 from tallyhook.operations.orders import FinalStatus, Verdict, preview_settlement, require_family, settle_order
-from tallyhook.operations.previews import Preview, require_revision, revision_of
 from tallyhook.operations.retrying import lock_operator_actions
 from tallyhook.operations.totals import Total, describe_totals, total_of_orders
 from tallyhook_shared.cases.actions import Actor, record_action

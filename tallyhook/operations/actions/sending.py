@@ -4,8 +4,8 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from tallyhook.operations.actions.engine.previews import Preview, preview_changes, revision_of
 from tallyhook.operations.orders import require_family
-from tallyhook.operations.previews import Preview, preview_changes, revision_of
 from tallyhook.operations.totals import describe_totals, total_of_orders
 from tallyhook_shared.cases.actions import Actor, record_action
 from tallyhook_shared.domain.orders import Report
