@@ -1,88 +1,143 @@
-"""The steps that commands which can move money share: showing the change, asking first, and acting in bulk."""
+"""What the commands that act share: their options, showing the change, asking first, and acting in bulk."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from functools import wraps
+from inspect import Parameter, signature
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tallyhook.cli.context import CommandContext
-from tallyhook.cli.output import print_table, progress, say
+from tallyhook.cli.context import CommandContext, EnvironmentOption, MerchantOption, command_actor, open_context
+from tallyhook.cli.output import Operator, Reason, Yes, print_json, print_table, progress, say
+from tallyhook.operations.actions.engine.request import ActionRequest
 from tallyhook_shared.domain.views import plain
 
 if TYPE_CHECKING:
-    from tallyhook.operations.actions.engine.plans import Plan, Skipped
+    from tallyhook.operations.actions.engine.model import Done
+    from tallyhook.operations.actions.engine.plans import Plan
     from tallyhook.operations.actions.engine.previews import Preview
-    from tallyhook.operations.bulk.model import Criteria
-    from tallyhook.operations.bulk.registry import BulkName
     from tallyhook_shared.cases.actions import Actor
 
 StatusOption = Annotated[str, typer.Option("--as", metavar="STATUS", help="SUCCESS, FAILED or REVERSED.")]
 AmountOption = Annotated[str | None, typer.Option(help="What the platform moved, for a transfer-all.")]
+Parser = Callable[..., ActionRequest]
 
 
-def confirm(context: CommandContext, preview: "Preview", yes: bool) -> None:
-    """Show a preview and ask. Call it outside any transaction: the answer can take as long as it likes."""
-    from tallyhook.operations.approval_limit import needs_approval
+def action_command(app: typer.Typer, *, asks: bool = True) -> Callable[[Parser], Parser]:
+    """Make a command of a function that turns its arguments into a request. It gains the options of all actions.
 
-    say(f"{context.where}: {preview.summary}")
-    if preview.changes:
-        columns = ("order_no", "user_id", "status_before", "status_after", "available", "held", "currency")
-        print_table(plain(preview.changes), columns)
-    if preview.balance_before and preview.balance_after:
-        old, new = plain(preview.balance_before), plain(preview.balance_after)
-        say(f"Available goes from {old['available']} to {new['available']}, held from {old['held']} to {new['held']}.")
-    for warning in preview.warnings:
-        say(f"Warning: {warning}")
-    if preview.needs_approval:
-        raise needs_approval(preview.needs_approval)
-    if not yes:
-        typer.confirm("Go ahead?", abort=True)
+    Without `asks`, an action on one item goes ahead unasked.
+    """
+
+    def register(parse: Parser) -> Parser:
+        def command(
+            *,
+            reason: Reason,
+            operator: Operator,
+            yes: Yes = False,
+            merchant: MerchantOption = None,
+            environment: EnvironmentOption = None,
+            **own: Any,
+        ) -> None:
+            request, by = parse(**own), command_actor(operator, reason)
+            with open_context(merchant, environment) as context:
+                if request.in_bulk:
+                    _act_in_bulk(context, by, request, yes)
+                else:
+                    _act_on_one(context, by, request, yes or not asks)
+
+        shared = [each for each in signature(command).parameters.values() if each.kind is Parameter.KEYWORD_ONLY]
+        parameters = [*signature(parse).parameters.values(), *shared]
+        wraps(parse, ("__name__", "__doc__"))(command)
+        command.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        app.command()(command)
+        return parse
+
+    return register
 
 
-def act_in_bulk(context: CommandContext, name: "BulkName", criteria: "Criteria", by: "Actor", yes: bool) -> None:
-    """Show the count and the sum, ask, and act on exactly those items."""
-    from tallyhook.operations.actions.engine.plans import make_plan, require_runnable
+def preview(context: CommandContext, by: "Actor", request: ActionRequest) -> "Preview":
+    from tallyhook.operations.actions.engine import model, runner
 
-    settings, scope, database = context
-    with progress() as bar, database.transaction(long=True) as connection:
+    with context.database.transaction(long=True) as connection:
+        return runner.preview(model.Context(connection, context.settings, context.scope, by), request)
+
+
+def act(context: CommandContext, by: "Actor", request: ActionRequest) -> "Done":
+    from tallyhook.operations.actions.engine import model, runner
+
+    with context.database.transaction(long=True) as connection:
+        return runner.act(model.Context(connection, context.settings, context.scope, by), request)
+
+
+def make_plan(context: CommandContext, by: "Actor", request: ActionRequest) -> "Plan":
+    from tallyhook.operations.actions.engine import model, runner
+
+    with progress() as bar, context.database.transaction(long=True) as connection:
         bar.add_task("Selecting", total=None)
-        plan = make_plan(connection, settings, scope, name, criteria)
-    say(f"{context.where}: {plan.summary}")
-    if plan.left_out:
-        say(f"Left out, because they do not qualify: {plan.left_out}")
-        _print_reasons(plan.why_left_out)
-    if not plan.items:
-        return
-    require_runnable(settings, scope, plan)
-    say(plan.action.effect)
-    if not yes:
-        typer.confirm("Go ahead?", abort=True)
-    plan = carry_out(context, plan, by)
-    print_result(plan)
-    if plan.waiting:
-        raise typer.Exit(130)
+        return runner.make_plan(model.Context(connection, context.settings, context.scope, by), request)
 
 
-def carry_out(context: CommandContext, plan: "Plan", by: "Actor") -> "Plan":
+def run_plan(context: CommandContext, by: "Actor", plan: "Plan") -> "Plan":
     """Run a plan until it ends or is interrupted, and read how far it got."""
-    from tallyhook.operations.actions.engine.plans import read_plan, run_plan
+    from tallyhook.operations.actions.engine import plans, runner
 
     settings, scope, database = context
     with suppress(KeyboardInterrupt), progress() as bar:
         task = bar.add_task(plan.action.done, total=plan.items)
-        for size in run_plan(database, settings, scope, plan, by):
-            bar.advance(task, size)
+        for count in runner.run_plan(database, settings, scope, by, plan):
+            bar.advance(task, count)
     with database.transaction(long=True) as connection:
-        return read_plan(connection, scope, plan.id)
+        return plans.read_plan(connection, scope, plan.id)
 
 
-def print_result(plan: "Plan") -> None:
-    say(plan.result)
-    _print_reasons(plan.why_skipped)
+def report(plan: "Plan", as_json: object = None) -> None:
+    """Print how far a plan got, or `as_json` in its place. Exits with 130 if it was interrupted."""
+    if as_json:
+        print_json(as_json)
+    else:
+        for line in (plan.result, *(f"  {group}" for group in plan.why_skipped)):
+            say(line)
+    if plan.waiting:
+        raise typer.Exit(130)
 
 
-def _print_reasons(groups: Iterable["Skipped"]) -> None:
-    for group in groups:
-        more = group.items - len(group.examples)
-        say(f"  {', '.join(group.examples)}{f' and {more} more' if more else ''}: {group.why_not}")
+def _act_on_one(context: CommandContext, by: "Actor", request: ActionRequest, yes: bool) -> None:
+    """Show the preview, ask outside any transaction, and act only if the item is still as it was shown."""
+    from tallyhook.operations.actions.engine.runner import refuse_unapproved
+
+    shown = preview(context, by, request)
+    say(f"{context.where}: {shown.summary}")
+    if shown.changes:
+        columns = ("order_no", "user_id", "status_before", "status_after", "available", "held", "currency")
+        print_table(plain(shown.changes), columns)
+    if shown.balance_before and shown.balance_after:
+        old, new = plain(shown.balance_before), plain(shown.balance_after)
+        say(f"Available goes from {old['available']} to {new['available']}, held from {old['held']} to {new['held']}.")
+    for warning in shown.warnings:
+        say(f"Warning: {warning}")
+    refuse_unapproved(request.action, shown.needs_approval)
+    if shown.things:
+        if not yes:
+            typer.confirm("Go ahead?", abort=True)
+        say(act(context, by, request._replace(revision=shown.revision)).detail)
+
+
+def _act_in_bulk(context: CommandContext, by: "Actor", request: ActionRequest, yes: bool) -> None:
+    """Show the count and the sum, ask, and act on exactly those items."""
+    from tallyhook.operations.actions.engine.runner import refuse_unapproved
+
+    plan = make_plan(context, by, request)
+    say(f"{context.where}: {plan.summary}")
+    if plan.left_out:
+        say(f"Left out, because they do not qualify: {plan.left_out}")
+        for group in plan.why_left_out:
+            say(f"  {group}")
+    if plan.items:
+        refuse_unapproved(plan.name, plan.needs_approval)
+        say(plan.action.effect)
+        if not yes:
+            typer.confirm("Go ahead?", abort=True)
+        report(run_plan(context, by, plan))

@@ -1,38 +1,16 @@
 """`tallyhook cases`: reading cases, and acting on them."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from tallyhook.cli.acting import AmountOption, StatusOption, act_in_bulk, confirm
-from tallyhook.cli.context import (
-    CommandContext,
-    EnvironmentOption,
-    JsonOption,
-    MerchantOption,
-    command_actor,
-    open_context,
-)
-from tallyhook.cli.output import (
-    Cursor,
-    Limit,
-    Operator,
-    Reason,
-    Yes,
-    print_fields,
-    print_json,
-    print_page,
-    print_table,
-    say,
-)
+from tallyhook.cli.acting import AmountOption, StatusOption, action_command
+from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_context
+from tallyhook.cli.output import Cursor, Limit, print_fields, print_json, print_page, print_table, say
 from tallyhook.cli.timelines import event_view, print_events
+from tallyhook.operations.actions.engine.request import ActionRequest, read_verdict
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.views import plain
-
-if TYPE_CHECKING:
-    from tallyhook.operations.bulk.registry import BulkName
-    from tallyhook.operations.cases import Action
-    from tallyhook.operations.orders import Verdict
 
 app = typer.Typer(help="What a person must look at.")
 
@@ -70,7 +48,7 @@ def show(
     id: CaseId, merchant: MerchantOption = None, environment: EnvironmentOption = None, as_json: JsonOption = False
 ) -> None:
     """Show a case: what differs, the evidence, and the actions that fit."""
-    from tallyhook.operations.cases import read_case
+    from tallyhook.operations.actions.case_file import read_case
     from tallyhook.operations.lookups.differences import hidden_differences
 
     with open_context(merchant, environment) as context, context.database.transaction() as connection:
@@ -86,7 +64,7 @@ def show(
     view |= {"differences": None, "actions": ", ".join(file.actions), "settle_as": ", ".join(file.settle_as)}
     print_fields({name: value for name, value in view.items() if value})
     if file.case.differences:
-        ours, theirs = ("first_body", "refused_body") if file.case.kind == "conflict" else ("saved", "reported")
+        ours, theirs = ("first_body", "refused_body") if file.compares_bodies else ("saved", "reported")
         rows = ({**each, ours: each["saved"], theirs: each["reported"]} for each in file.case.differences)
         print_table(rows, ("field", ours, theirs))
         for hint in hidden_differences(file.case):
@@ -94,150 +72,50 @@ def show(
     print_events(file.evidence, context.scope)
 
 
-@app.command()
-def query(
-    id: CaseId,
-    reason: Reason,
-    operator: Operator,
-    revision: Revision = None,
-    merchant: MerchantOption = None,
-    environment: EnvironmentOption = None,
-) -> None:
+@action_command(app, asks=False)
+def query(id: CaseId, revision: Revision = None) -> ActionRequest:
     """Ask the platform about the case's order now."""
-    with open_context(merchant, environment) as context:
-        _act(context, id, "query", operator, reason, revision, yes=True)
+    return _request("query", id, None, revision)
 
 
-@app.command()
+@action_command(app)
 def retry(
-    reason: Reason,
-    operator: Operator,
     id: OptionalId = None,
     kind: Annotated[
         Literal["task_failed", "unknown_event", "invalid_payload"] | None,
         typer.Option(help="Retry all open cases of this kind."),
     ] = None,
     revision: Revision = None,
-    yes: Yes = False,
-    merchant: MerchantOption = None,
-    environment: EnvironmentOption = None,
-) -> None:
+) -> ActionRequest:
     """Queue again what a case is about, or what all cases of a kind are about."""
-    _require_id_or_kind(id, kind, revision)
-    with open_context(merchant, environment) as context:
-        if id is None:
-            _act_on_kind(context, "retry_cases", kind, operator, reason, yes=yes)
-        else:
-            _act(context, id, "retry", operator, reason, revision, yes=yes)
+    return _request("retry_cases", id, kind, revision)
 
 
-@app.command()
-def admit(
-    reason: Reason,
-    operator: Operator,
-    id: OptionalId = None,
-    kind: AllOfKind = None,
-    revision: Revision = None,
-    yes: Yes = False,
-    merchant: MerchantOption = None,
-    environment: EnvironmentOption = None,
-) -> None:
+@action_command(app)
+def admit(id: OptionalId = None, kind: AllOfKind = None, revision: Revision = None) -> ActionRequest:
     """Accept a callback that was refused for its timestamp or its environment, or all of them."""
-    _require_id_or_kind(id, kind, revision)
-    with open_context(merchant, environment) as context:
-        if id is None:
-            _act_on_kind(context, "admit", kind, operator, reason, yes=yes)
-        else:
-            _act(context, id, "admit", operator, reason, revision, yes=yes)
+    return _request("admit", id, kind, revision)
 
 
-@app.command()
-def resend(
-    id: CaseId,
-    reason: Reason,
-    operator: Operator,
-    revision: Revision = None,
-    yes: Yes = False,
-    merchant: MerchantOption = None,
-    environment: EnvironmentOption = None,
-) -> None:
+@action_command(app)
+def resend(id: CaseId, revision: Revision = None) -> ActionRequest:
     """Send the case's overdue order again, under the same number."""
-    with open_context(merchant, environment) as context:
-        _act(context, id, "resend", operator, reason, revision, yes=yes)
+    return _request("resend", id, None, revision)
 
 
-@app.command()
-def settle(
-    id: CaseId,
-    status: StatusOption,
-    reason: Reason,
-    operator: Operator,
-    amount: AmountOption = None,
-    revision: Revision = None,
-    yes: Yes = False,
-    merchant: MerchantOption = None,
-    environment: EnvironmentOption = None,
-) -> None:
+@action_command(app)
+def settle(id: CaseId, status: StatusOption, amount: AmountOption = None, revision: Revision = None) -> ActionRequest:
     """Set the status of the case's order by decision, and close the case."""
-    from tallyhook.operations.orders import read_verdict
-
-    with open_context(merchant, environment) as context:
-        _act(context, id, "settle", operator, reason, revision, yes=yes, verdict=read_verdict(status, amount))
+    return _request("settle", id, None, revision)._replace(verdict=read_verdict(status, amount))
 
 
-@app.command()
-def dismiss(
-    reason: Reason,
-    operator: Operator,
-    id: OptionalId = None,
-    kind: AllOfKind = None,
-    revision: Revision = None,
-    yes: Yes = False,
-    merchant: MerchantOption = None,
-    environment: EnvironmentOption = None,
-) -> None:
+@action_command(app, asks=False)
+def dismiss(id: OptionalId = None, kind: AllOfKind = None, revision: Revision = None) -> ActionRequest:
     """Close a case, or all of a kind, without moving money. Each stays shut while its cause lasts."""
-    _require_id_or_kind(id, kind, revision)
-    with open_context(merchant, environment) as context:
-        if id is None:
-            _act_on_kind(context, "dismiss", kind, operator, reason, yes=yes)
-        else:
-            _act(context, id, "dismiss", operator, reason, revision, yes=True)
+    return _request("dismiss", id, kind, revision)
 
 
-def _require_id_or_kind(id: int | None, kind: CaseKind | None, revision: str | None) -> None:
+def _request(action: str, id: int | None, kind: CaseKind | None, revision: str | None) -> ActionRequest:
     if (id is None) == (kind is None) or (kind and revision):
         raise typer.BadParameter("give either a case's id, with its --revision if you like, or --kind")
-
-
-def _act_on_kind(
-    context: CommandContext, name: "BulkName", kind: CaseKind | None, operator: str, reason: str, *, yes: bool
-) -> None:
-    from tallyhook.operations.bulk.model import Criteria
-
-    act_in_bulk(context, name, Criteria(kind=kind), command_actor(operator, reason), yes)
-
-
-def _act(
-    context: CommandContext,
-    id: int,
-    action: "Action",
-    operator: str,
-    reason: str,
-    revision: str | None,
-    *,
-    yes: bool,
-    verdict: "Verdict | None" = None,
-) -> None:
-    from tallyhook.operations.actions.engine.previews import require_revision
-    from tallyhook.operations.cases import act, preview_action
-
-    with context.database.transaction() as connection:
-        preview = preview_action(connection, context.settings, context.scope, id, action, verdict)
-    if revision is not None:
-        require_revision(revision, preview.revision)
-    confirm(context, preview, yes)
-    by = command_actor(operator, reason)
-    with context.database.transaction() as connection:
-        done = act(connection, context.settings, context.scope, id, action, by, preview.revision, verdict)
-    say(done)
+    return ActionRequest(action, id is None, revision, case_id=id, kind=kind)

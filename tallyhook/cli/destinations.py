@@ -4,17 +4,10 @@ from typing import Annotated
 
 import typer
 
-from tallyhook.cli.context import (
-    EnvironmentOption,
-    JsonOption,
-    MerchantOption,
-    command_actor,
-    load_settings,
-    open_context,
-    open_database,
-    pick_scope,
-)
+from tallyhook.cli.acting import act, make_plan, report, run_plan
+from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, command_actor, open_context
 from tallyhook.cli.output import Operator, Reason, Yes, print_json, print_page, say
+from tallyhook.operations.actions.engine.request import ActionRequest
 from tallyhook_shared.errors import Refused
 
 app = typer.Typer(help="Where messages go.")
@@ -56,13 +49,11 @@ def try_(
     from tallyhook_shared.recovery import gate
     from tallyhook_workers.destinations.trial import is_confirmed, send_trial
 
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, env)
-    destination = find_destination(settings, scope, name)
     if not all("=" in each for each in contact or ()):
         raise Refused("INVALID_CONTACT", "--contact takes NAME=VALUE, as in email=you@example.com")
     values = dict(each.split("=", 1) for each in contact or ())
-    with open_database(settings) as database:
+    with open_context(merchant, env) as (settings, scope, database):
+        destination = find_destination(settings, scope, name)
         with database.transaction() as connection:
             if recovery := gate.read(connection, settings):
                 raise Refused("RECOVERING", f"no test message was sent. {recovery.summary}")
@@ -117,11 +108,14 @@ def move(
     as_json: JsonOption = False,
 ) -> None:
     """Give a destination's undelivered messages to another, as after a rename."""
-    from tallyhook.operations.actions import destinations
+    from tallyhook_shared.queue.backlog import count_messages
+    from tallyhook_shared.queue.channels import destination_channel
 
-    with open_context(merchant, env) as (settings, scope, database), database.transaction(long=True) as connection:
-        moved = destinations.move(connection, settings, scope, old, new, command_actor(operator, reason))
-        left = destinations.count_waiting(connection, scope, old)
+    request = ActionRequest("move messages", destination=old, new_destination=new)
+    with open_context(merchant, env) as context:
+        moved = act(context, command_actor(operator, reason), request).changed
+        with context.database.transaction(long=True) as connection:
+            left = count_messages(connection, destination_channel(context.scope, old))
     why = f" Still waiting: {left}, which are being sent, or which {new} does not take or has already." if left else ""
     _report({"moved": moved, "left": left}, f"Moved to {new}: {moved}.{why}", as_json)
 
@@ -137,29 +131,22 @@ def discard(
     as_json: JsonOption = False,
 ) -> None:
     """Stop trying the messages that wait for a destination. They are counted first, and kept as failed."""
-    from tallyhook.operations.actions import destinations
-    from tallyhook_shared.messages.destinations import find_destination
-
-    with open_context(merchant, env) as (settings, scope, database):
-        with database.transaction() as connection:
-            count = destinations.count_waiting(connection, scope, name)
-        if not count:
-            find_destination(settings, scope, name)  # a mistyped name must not look like success
-        typer.echo(f"Messages waiting: {count}", err=True)
-        if count and not yes:
+    by = command_actor(operator, reason)
+    with open_context(merchant, env) as context:
+        plan = make_plan(context, by, ActionRequest("discard messages", destination=name))
+        typer.echo(f"Messages waiting: {plan.items}", err=True)
+        if plan.items and not yes:
             typer.confirm("Discard them?", abort=True, err=True)
-        with database.transaction(long=True) as connection:
-            count = count and destinations.discard(connection, settings, scope, name, command_actor(operator, reason))
-    _report({"discarded": count}, f"Discarded: {count}", as_json)
+        plan = run_plan(context, by, plan)
+    report(plan, as_json and {"discarded": plan.done})
 
 
 def _set_paused(
     name: str, reason: str, who: str, merchant: str | None, env: EnvironmentOption, as_json: bool, *, paused: bool
 ) -> None:
-    from tallyhook.operations.actions.destinations import set_paused
-
-    with open_context(merchant, env) as (settings, scope, database), database.transaction() as connection:
-        changed = set_paused(connection, settings, scope, name, command_actor(who, reason), paused=paused)
+    request = ActionRequest("pause destination" if paused else "resume destination", destination=name)
+    with open_context(merchant, env) as context:
+        changed = act(context, command_actor(who, reason), request).changed
     line = f"{name} {'is now' if changed else 'was already'} {'paused' if paused else 'running'}."
     _report({"destination": name, "paused": paused}, line, as_json)
 

@@ -5,19 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from tallyhook.cli.acting import carry_out, print_result
-from tallyhook.cli.context import (
-    CommandContext,
-    EnvironmentOption,
-    JsonOption,
-    MerchantOption,
-    command_actor,
-    load_settings,
-    open_context,
-    open_database,
-    pick_scope,
-)
+from tallyhook.cli.acting import make_plan, report, run_plan
+from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, command_actor, open_context
 from tallyhook.cli.output import Cursor, Limit, Operator, Reason, Yes, print_fields, print_json, print_page
+from tallyhook.operations.actions.engine.request import ActionRequest
 from tallyhook_shared.domain.views import plain
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.text import is_name
@@ -106,32 +97,22 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Send one message again, or all that match. More than one are counted first."""
-    from tallyhook.operations.actions.engine.plans import make_plan
-    from tallyhook.operations.bulk.model import Criteria
     from tallyhook_shared.messages.destinations import find_destination
     from tallyhook_shared.messages.store import MessageFilter
 
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, env)
-    if destination is not None:
-        find_destination(settings, scope, destination)
-    which = _with_id(MessageFilter(state, destination, type, order_no), id)
-    with open_database(settings) as database:
-        with database.transaction(long=True) as connection:
-            plan = make_plan(connection, settings, scope, "replay", Criteria(messages=which))
+    by, which = command_actor(operator, reason), _with_id(MessageFilter(state, destination, type, order_no), id)
+    with open_context(merchant, env) as context:
+        if destination is not None:
+            find_destination(context.settings, context.scope, destination)
+        plan = make_plan(context, by, ActionRequest("replay", **which._asdict()))
         if id is not None and not plan.items:
             raise Refused("NOT_REPLAYABLE", f"message {id} is unknown, still pending, or its destination is gone")
         if plan.items > (0 if id is None else 1):
             typer.echo(f"Messages to send again: {plan.items}", err=True)
             if not yes:
                 typer.confirm("Replay them?", abort=True, err=True)
-        plan = carry_out(CommandContext(settings, scope, database), plan, command_actor(operator, reason))
-    if as_json:
-        print_json({"replayed": plan.done})
-    else:
-        print_result(plan)
-    if plan.waiting:
-        raise typer.Exit(130)
+        plan = run_plan(context, by, plan)
+    report(plan, as_json and {"replayed": plan.done})
 
 
 def _with_id(which: "MessageFilter", id: str | None) -> "MessageFilter":

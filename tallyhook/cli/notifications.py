@@ -4,21 +4,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from tallyhook.cli.acting import act_in_bulk, confirm
-from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, command_actor, open_context
-from tallyhook.cli.output import (
-    Cursor,
-    Limit,
-    Operator,
-    Reason,
-    Yes,
-    check_name,
-    print_fields,
-    print_json,
-    print_page,
-    say,
-)
+from tallyhook.cli.acting import action_command
+from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_context
+from tallyhook.cli.output import Cursor, Limit, check_name, print_fields, print_json, print_page
 from tallyhook.cli.timelines import base64, event_view, print_events
+from tallyhook.operations.actions.engine.request import ActionRequest
 from tallyhook_shared.domain.views import plain
 
 app = typer.Typer(help="The callbacks that were received.")
@@ -62,30 +52,12 @@ def show(
     print_events(story.events, context.scope, is_cut=story.is_cut)
 
 
-@app.command()
+@action_command(app)
 def retry(
-    reason: Reason,
-    operator: Operator,
     key: Annotated[str | None, typer.Argument()] = None,
     state: Annotated[Literal["parked", "failed"] | None, typer.Option(help="Retry all in this state.")] = None,
-    yes: Yes = False,
-    merchant: MerchantOption = None,
-    environment: EnvironmentOption = None,
-) -> None:
+) -> ActionRequest:
     """Have a parked or failed notification looked at again, or all of them."""
-    from tallyhook.operations import retrying
-    from tallyhook.operations.bulk.model import Criteria
-
     if (key is None) == (state is None):
         raise typer.BadParameter("give either a key or --state")
-    by = command_actor(operator, reason)
-    with open_context(merchant, environment) as context:
-        if state:
-            act_in_bulk(context, "retry_notifications", Criteria(state=state), by, yes)
-        elif key is not None:
-            with context.database.transaction() as connection:
-                preview = retrying.preview_notification_retry(connection, context.scope, key)
-            confirm(context, preview, yes)
-            with context.database.transaction() as connection:
-                done = retrying.retry_notification(connection, context.scope, key, by)
-            say(done)
+    return ActionRequest("retry_notifications", key is None, key=key, state=state)

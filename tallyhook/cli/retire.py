@@ -4,9 +4,12 @@ from typing import Annotated
 
 import typer
 
-from tallyhook.cli.context import command_actor, load_settings, open_database
-from tallyhook.cli.output import Operator, Reason, Yes, check_name, counted, print_fields, say
-from tallyhook_shared.domain.views import plain
+from tallyhook.cli.acting import act, preview
+from tallyhook.cli.context import CommandContext, command_actor, load_settings, open_database
+from tallyhook.cli.output import Operator, Reason, Yes, check_name, say
+from tallyhook.operations.actions.engine.request import ActionRequest
+from tallyhook_shared.domain.scope import ENVIRONMENTS, Scope
+from tallyhook_shared.errors import Refused
 
 app = typer.Typer()
 
@@ -19,21 +22,18 @@ def retire(
     yes: Yes = False,
 ) -> None:
     """Drop the waiting work and close the cases of a merchant that has left. No money moves."""
-    from tallyhook.operations.actions import retire as retiring
-
-    by, settings = command_actor(operator, reason), load_settings()
+    by, settings, request = command_actor(operator, reason), load_settings(), ActionRequest("retire")
     with open_database(settings) as database:
-        with database.transaction(long=True) as connection:
-            found = retiring.read_remains(connection, settings, agent_code)
-        for remains in found:
-            balances = ("{available} {currency} available, {held} held".format(**plain(b)) for b in remains.balances)
-            shown = {"open_cases": counted(remains.open_cases), "balances": "; ".join(balances) or "none"}
-            print_fields(remains._asdict() | shown)
-            say("")
-        if any(remains.is_open for remains in found):
-            say("The tasks are dropped and the cases close. Orders, balances and history stay, and nothing is queried.")
-            if not yes:
-                typer.confirm("Go ahead?", abort=True)
-        with database.transaction(long=True) as connection:
-            done = retiring.retire(connection, settings, agent_code, by)
-    say(done)
+        contexts = [CommandContext(settings, Scope(agent_code, each), database) for each in ENVIRONMENTS]
+        left = [(context, shown) for context in contexts if (shown := preview(context, by, request)).warnings]
+        if not left:
+            raise Refused("UNKNOWN_MERCHANT", f"no work, case, open order or balance has the agent code {agent_code}")
+        for context, shown in left:
+            for line in (context.where, *(f"  {each}" for each in shown.warnings)):
+                say(line)
+        left = [(context, shown) for context, shown in left if shown.things]
+        say(left[0][1].summary if left else "It has no open work or case, so nothing was changed.")
+        if left and not yes:
+            typer.confirm("Go ahead?", abort=True)
+        for context, shown in left:
+            say(act(context, by, request._replace(revision=shown.revision)).detail)

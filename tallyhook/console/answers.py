@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from typing import TypeVar
+from urllib.parse import urlencode
 
 import structlog
 from starlette.concurrency import run_in_threadpool
@@ -60,10 +61,14 @@ def problem(http: Request, error: Refused | Unavailable, request: ConsoleRequest
     values = {"message": str(error), "status": status, "code": code, "was_action": http.method == "POST"}
     if request is None:
         return render("problem", status, **values)
-    back = request.fields.get("back", "")
-    back = back if back.startswith(request.place.url()) else ""
+    back, reason = request.address("back"), request.fields.get("reason")
+    back = with_query(back, reason=reason[:1000]) if back and reason else back
     return request.show("problem", status, **values, action=http.scope["path"], back=back)
 
 
 def redirect(url: str) -> Response:
     return RedirectResponse(url, 303, guards.HEADERS)
+
+
+def with_query(address: str, **more: str) -> str:
+    return f"{address}{'&' if '?' in address else '?'}{urlencode(more)}"

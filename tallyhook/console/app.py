@@ -1,8 +1,8 @@
 """The console's routes."""
 
+from collections.abc import Iterator
 from functools import partial
 from importlib.resources import files
-from typing import get_args
 
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
@@ -12,28 +12,34 @@ from tallyhook.console.answers import redirect
 from tallyhook.console.guards import HEADERS
 from tallyhook.console.login import login_routes
 from tallyhook.console.pages import (
+    acting,
     actions,
     bulk,
     cases,
     messages,
     month_end,
     notifications,
-    order_actions,
     orders,
     proposals,
-    sending,
     start,
     users,
 )
 from tallyhook.console.rendering import render
 from tallyhook.console.requests import ConsoleRequest
 from tallyhook.console.routing import ConsoleRoute, Form, Page
-from tallyhook.operations.cases import Action
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.model import Settings
 
 VIEW, ACT = Permission.VIEW, Permission.ACT
+
+
+def _acts(page: str, *names: str) -> Iterator[Page | Form]:
+    """Make the preview and the form of each of these actions, for the item of a page."""
+    for each in (acting.OneItem(page, name) for name in names):
+        yield Page(f"{page}/{each.verb}", ACT, each.confirm)
+        yield Form(f"{page}/{each.verb}", ACT, each.act)
+
 
 # Under /console/{label}/{environment}/. A page at a form's path shows what the form would do.
 VIEWS: tuple[Page | Form, ...] = (
@@ -41,29 +47,26 @@ VIEWS: tuple[Page | Form, ...] = (
     Page("search", VIEW, start.search),
     Page("orders", VIEW, orders.listing),
     Page("order", VIEW, orders.one),
-    *(Page(f"order/{verb}", ACT, partial(order_actions.confirm, verb)) for verb in get_args(order_actions.Verb)),
-    *(Form(f"order/{verb}", ACT, partial(order_actions.act, verb)) for verb in get_args(order_actions.Verb)),
-    Page("sending", VIEW, sending.state),
-    Form("sending/pause", ACT, sending.pause),
-    Form("sending/resume", ACT, sending.resume),
+    *_acts("order", "query", "resend", "cancel", "settle"),
+    Page("sending", VIEW, acting.sending),
+    Form("sending/pause", ACT, partial(acting.change_sending, "pause sending")),
+    Form("sending/resume", ACT, partial(acting.change_sending, "resume sending")),
     Page("user", VIEW, users.one),
     Page("notifications", VIEW, notifications.listing),
     Page("notification", VIEW, notifications.one),
     Page("notification/body", VIEW, notifications.body),
-    Page("notification/retry", ACT, notifications.confirm_retry),
-    Form("notification/retry", ACT, notifications.retry),
+    *_acts("notification", "retry_notifications"),
     Page("refusal", VIEW, notifications.refusal),
     Page("cases", VIEW, cases.listing),
     Page("case", VIEW, cases.one),
-    *(Page(f"case/{action}", ACT, partial(cases.confirm, action)) for action in get_args(Action)),
-    *(Form(f"case/{action}", ACT, partial(cases.act, action)) for action in get_args(Action)),
+    *_acts("case", "query", "retry_cases", "admit", "resend", "settle", "dismiss"),
     Page("bulk", ACT, bulk.choose),
     Page("retry", ACT, partial(bulk.choose, only_retries=True)),
     Page("bulk/confirm", ACT, bulk.confirm),
     Form("bulk/confirm", ACT, bulk.run),
-    Form("order/propose", ACT, proposals.propose_for_order),
-    Form("case/propose", ACT, proposals.propose_for_case),
-    Form("bulk/propose", ACT, proposals.propose_in_bulk),
+    Form("order/propose", ACT, partial(acting.propose, "order")),
+    Form("case/propose", ACT, partial(acting.propose, "case")),
+    Form("bulk/propose", ACT, bulk.propose),
     Page("proposals", VIEW, proposals.listing),
     Page("proposal", VIEW, proposals.one),
     Form("proposal/approve", ACT, proposals.approve),
@@ -74,7 +77,7 @@ VIEWS: tuple[Page | Form, ...] = (
     Page("month-end/entries.csv", VIEW, month_end.entries_file),
     Page("messages", VIEW, messages.listing),
     Page("message", VIEW, messages.one),
-    Page("replay", ACT, messages.confirm_replay),
+    Page("replay", ACT, partial(bulk.confirm, action="replay")),
 )
 
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, get_args
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar
 
+from pydantic import AfterValidator, BaseModel, BeforeValidator, TypeAdapter, ValidationError
 from sqlalchemy import Connection
 from starlette.requests import Request
 from starlette.responses import Response
@@ -12,16 +14,60 @@ from tallyhook.console.access import Access, Permission, Place
 from tallyhook.console.receipts import Progress, Result
 from tallyhook.console.rendering import render
 from tallyhook.console.sessions import Session
+from tallyhook.operations.actions.engine.model import Context
 from tallyhook.operations.lookups.search import without_pasted_spaces
-from tallyhook.operations.orders import Verdict, read_verdict
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.database.pages import PageRequest
 from tallyhook_shared.database.transactions import Database
+from tallyhook_shared.domain.cases import CaseKind
+from tallyhook_shared.domain.deliveries import MessageState
+from tallyhook_shared.domain.messages import MessageType
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.model import Settings
 
 PAGE_SIZE = 50
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def _text(value: str) -> str:
+    if len(value) > 400 or not value.isprintable():
+        raise ValueError(f"must be at most 400 printable characters, not: {value}")
+    return value
+
+
+def _digits(value: str) -> str:
+    if not (value.isascii() and value.isdigit() and len(value) <= 18):
+        raise ValueError("must be a whole number")
+    return value
+
+
+def _time(value: str) -> datetime:
+    """Read a date, or a date and a time. It is in UTC unless it says otherwise."""
+    try:
+        moment = datetime.fromisoformat(value.strip())
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ValueError("must be a time such as 2026-03-31 14:00") from None
+
+
+Text = Annotated[str, AfterValidator(_text)]
+Number = Annotated[int, BeforeValidator(_digits)]
+Time = Annotated[datetime, BeforeValidator(_time)]
+
+
+class Filters(BaseModel):
+    """The fields that select the items of a bulk action."""
+
+    kind: CaseKind | None = None
+    state: Literal[MessageState, "parked"] | None = None
+    type: MessageType | None = None
+    destination: Text | None = None
+    id: Number | None = None
+    since: Time | None = None
+    until: Time | None = None
+    after: Number = 0
 
 
 @dataclass(frozen=True)
@@ -45,51 +91,45 @@ class ConsoleRequest:
         return Actor(self.session.operator, self.fields.get("reason", ""), "console")
 
     @property
-    def verdict(self) -> Verdict:
-        return read_verdict(self.text("status"), self.optional("amount"))
-
-    @property
     def page_request(self) -> PageRequest:
         return PageRequest(PAGE_SIZE, self.number("cursor") if "cursor" in self.fields else None)
 
-    def optional(self, field: str) -> str | None:
-        return _checked(field, self.fields.get(field))
+    def context(self, connection: Connection) -> Context:
+        return Context(connection, self.settings, self.scope, self.actor)
 
-    def typed(self, field: str) -> str | None:
-        """Read a filter, without the spaces that came with a paste."""
-        return _checked(field, self.fields.get(field, "").strip())
-
-    def name(self, connection: Connection, field: str) -> str | None:
-        """Read a filter that holds a user id or an order number, of which spaces can be a part."""
-        return _checked(field, without_pasted_spaces(connection, self.scope, self.fields.get(field, "")))
+    def parse(self, model: type[Model]) -> Model:
+        parsed: Model = _validated(model, self.fields)
+        return parsed
 
     def text(self, field: str) -> str:
-        if (value := self.optional(field)) is None:
-            raise Refused("INVALID_REQUEST", f"the {field} is missing")
-        return value
+        return str(_validated(Text, self.fields.get(field), field))
 
     def number(self, field: str) -> int:
-        value = self.text(field)
-        if not (value.isascii() and value.isdigit() and len(value) <= 18):
-            raise Refused("INVALID_REQUEST", f"the {field} must be a whole number")
-        return int(value)
+        return int(_validated(Number, self.text(field), field))
 
-    def time(self, field: str) -> datetime:
-        """Read a date, or a date and a time. It is in UTC unless it says otherwise."""
-        try:
-            moment = datetime.fromisoformat(self.text(field).strip())
-            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-        except (ValueError, OverflowError):
-            raise Refused("INVALID_REQUEST", f"the {field} must be a time such as 2026-03-31 14:00") from None
+    def optional(self, field: str) -> str | None:
+        return self.text(field) if field in self.fields else None
 
     def optional_time(self, field: str) -> datetime | None:
-        return self.time(field) if field in self.fields else None
+        return _validated(Time, self.fields[field], field) if field in self.fields else None
 
     def choice(self, field: str, literal: object) -> Any:
         """Read a field that holds one of the values of a Literal type, or is left out."""
-        if (value := self.fields.get(field)) not in (None, *get_args(literal)):
-            raise Refused("INVALID_REQUEST", f"the {field} must be one of: {', '.join(get_args(literal))}")
-        return value
+        return _validated(literal, self.fields[field], field) if field in self.fields else None
+
+    def typed(self, field: str) -> str | None:
+        """Read a filter, without the spaces that came with a paste."""
+        return _validated(Text, self.fields.get(field, "").strip(), field) or None
+
+    def name(self, connection: Connection, field: str) -> str | None:
+        """Read a filter that holds a user id or an order number, of which spaces can be a part."""
+        return (
+            _validated(Text, without_pasted_spaces(connection, self.scope, self.fields.get(field, "")), field) or None
+        )
+
+    def address(self, field: str) -> str:
+        """Read a field that holds the address of one of this place's pages. Any other reads as empty."""
+        return address if (address := self.fields.get(field, "")).startswith(self.place.url()) else ""
 
     def show(self, template: str, status: int = 200, /, **values: object) -> Response:
         frame = {
@@ -113,7 +153,17 @@ class ConsoleRequest:
         return self.place.url(page, **self.fields | {"done": None, "lapsed": None} | changed)
 
 
-def _checked(field: str, value: str | None) -> str | None:
-    if value and (len(value) > 400 or not value.isprintable()):
-        raise Refused("INVALID_REQUEST", f"the {field} must be at most 400 printable characters, not: {value}")
-    return value or None
+_adapter = cache(TypeAdapter)
+
+
+def _validated(annotation: Any, value: object, field: str = "") -> Any:
+    """Validate a value, and refuse it in a sentence that names its field."""
+    if value is None:
+        raise Refused("INVALID_REQUEST", f"the {field} is missing")
+    try:
+        return _adapter(annotation).validate_python(value)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        choices = error.get("ctx", {}).get("expected", "").replace("'", "").replace(" or ", ", ")
+        why = f"must be one of: {choices}" if choices else error["msg"].removeprefix("Value error, ")
+        raise Refused("INVALID_REQUEST", f"the {field or error['loc'][0]} {why}") from None

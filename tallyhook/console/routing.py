@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
-from urllib.parse import urlencode
 
 from sqlalchemy import Connection
 from starlette.requests import Request
@@ -14,13 +13,14 @@ from starlette.routing import Route
 
 from tallyhook.console import guards
 from tallyhook.console.access import Permission, access_of
-from tallyhook.console.answers import in_time, problem, redirect
-from tallyhook.console.notices import read_notices
-from tallyhook.console.receipts import Progress, Result, act_once
+from tallyhook.console.answers import in_time, problem, redirect, with_query
+from tallyhook.console.receipts import Progress, Result, act_once, find_receipt
 from tallyhook.console.requests import ConsoleRequest
 from tallyhook.console.sessions import find_session
+from tallyhook_shared.cases.proposals import count_waiting
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.errors import Refused, Unavailable
+from tallyhook_shared.orders.sending import read_pauses
 from tallyhook_shared.settings.model import Settings
 
 WORK_SECONDS = 20  # then a long action answers, before a proxy gives up, and offers to go on
@@ -77,7 +77,18 @@ class ConsoleRoute(Route):
             if place is None:
                 raise Refused("NOT_FOUND", "you have no such merchant and environment")
             request = ConsoleRequest(http, fields, self._settings, self._database, session, access, place)
-            return replace(request, notices=read_notices(connection, request))
+            return replace(request, notices=_read_notices(connection, request))
+
+
+def _read_notices(connection: Connection, request: ConsoleRequest) -> dict[str, object]:
+    """Read what the frame says above every page. The address only names a form, whose receipt says the rest."""
+    form_id = request.fields.get("done") or request.fields.get("lapsed", "")
+    pauses = read_pauses(connection)
+    return {
+        "receipt": find_receipt(connection, request.scope, form_id) if form_id.isalnum() else None,
+        "waiting_proposals": count_waiting(connection, request.scope),
+        "pauses": {place: pauses[place.scope] for place in request.access.places if place.scope in pauses},
+    }
 
 
 async def _submit(form: Form, request: ConsoleRequest) -> Response:
@@ -91,7 +102,7 @@ async def _submit(form: Form, request: ConsoleRequest) -> Response:
     while True:
         result = await in_time(take_turn)
         if result and result.progress is None:
-            return redirect(_with_query(result.address, done=form_id))
+            return redirect(with_query(result.address, done=form_id))
         if time.monotonic() >= stop_at:
             return request.show("unfinished", 202, result=result, action=request.place.url(form.path))
         if result is None:
@@ -110,11 +121,7 @@ def _step(form: Form, request: ConsoleRequest, connection: Connection, progress:
 def _to_login(http: Request, fields: dict[str, str]) -> Response:
     """Send the visitor to log in, and then back. After a form, that is to its page, which says what became of it."""
     if http.method == "POST":
-        wanted = _with_query(fields.get("back", "/console"), lapsed=fields.get("form", ""))
+        wanted = with_query(fields.get("back", "/console"), lapsed=fields.get("form", ""))
     else:
         wanted = http.scope["path"] + (f"?{query}" if (query := http.scope["query_string"].decode("latin-1")) else "")
-    return redirect(_with_query("/console/login", next=wanted))
-
-
-def _with_query(address: str, **more: str) -> str:
-    return f"{address}{'&' if '?' in address else '?'}{urlencode(more)}"
+    return redirect(with_query("/console/login", next=wanted))

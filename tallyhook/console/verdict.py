@@ -11,8 +11,8 @@ from tallyhook.doctor import judgements
 from tallyhook.doctor.findings import Finding, advice, problem
 from tallyhook.monitoring.queue import lane_load
 from tallyhook.operations.actions.engine.case_kinds import KINDS, URGENT
-from tallyhook.operations.actions.engine.proposals import count_waiting
 from tallyhook.operations.lookups.overview import count_open_cases, count_undelivered
+from tallyhook_shared.cases.proposals import count_waiting
 from tallyhook_shared.orders.sending import read_pauses
 from tallyhook_shared.queue import backlog, channels, upkeep
 from tallyhook_shared.queue.lanes import LANES, Lane

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from tallyhook.console.app import VIEWS
 from tallyhook.console.routing import Page
-from tallyhook.operations.cases import read_case
+from tallyhook.operations.actions.case_file import read_case
 from tallyhook_shared.domain.deliveries import MessageState
 from tallyhook_shared.domain.orders import Status
 from tallyhook_shared.notifications.store import State

@@ -223,3 +223,25 @@ def _(site, operator):
 @scene("proposal/reject")
 def _(site, operator):
     return Scene(operator.page("proposal", id=large_proposal(site)), "is rejected", ["reject settle"])
+
+
+@scene("proposal/reject withdraw")
+def _(site, operator):
+    site.save("WD-1", amount="5000")
+    page = operator.submit(operator.page("order/settle", no="WD-1", status="SUCCESS"), "/propose", reason="a ticket")
+    return Scene(page, "is withdrawn", ["withdraw settle"])
+
+
+@scene("case/propose dismiss")
+def _(site, operator):
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1", amount="5000"))
+    return Scene(preview(operator, site.cases()[0], "dismiss"), "is proposed", ["propose dismiss"])
+
+
+@scene("proposal/approve dismiss")
+def _(site, operator):
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1", amount="5000"))
+    page = operator.page("proposal", id=proposal(site, "case/dismiss", id=site.cases()[0]["id"]))
+    return Scene(page, "Approved: No money moves. Case 1 (mismatch) closes", ["approve dismiss", "dismiss"])

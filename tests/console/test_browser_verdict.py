@@ -1,7 +1,6 @@
 """The verdict on the overview, in a real browser."""
 
 import re
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -110,9 +109,7 @@ def test_with_postgres_frozen_the_overview_says_so_in_time(new_site, new_tab, tm
             tab = new_tab(site).open().log_in()
             with monkeypatch.context() as patch, frozen(postgres.child):
                 patch.setattr(answers, "WAIT_SECONDS", 0.3)
-                began = time.monotonic()
-                assert tab.open().read().startswith("The database is away The database did not answer within")
-                assert time.monotonic() - began < 5  # which is less than any of Postgres's own limits
+                assert tab.open().read().startswith("The database is away The database did not answer within 0.3 s")
             assert verdict(tab).startswith(CALM)
 
 

@@ -1,5 +1,6 @@
 """Pausing, cancelling, unconfirmed results and the limit on settles, as the console shows them."""
 
+import html
 import re
 
 from tests.console.operators import HOME, words
@@ -97,3 +98,24 @@ def test_an_approved_bulk_settle_that_was_interrupted_can_be_finished_from_its_p
     finished = operator.submit(operator.get(page.url), "bulk/confirm", reason="the rest")
     assert "Settled as FAILED: 3." in words(finished)
     assert site.balance() == ("10000", "0")
+
+
+def test_a_flood_is_cancelled_in_parts_after_the_pause_is_offered(site, operator, monkeypatch):
+    monkeypatch.setattr("tallyhook.console.pages.bulk.MOST_ITEMS", 2)
+    for order_no in ("theirs-1", "theirs-2"):  # a whole part that does not qualify is no dead end either
+        site.save(order_no)
+    unsent_orders(site, 5)
+    assert 'type="datetime-local" step="1"' in operator.page("bulk").text
+    assert "Sending is still on" in words(shown := operator.page("bulk/confirm", action="cancel"))
+    assert f'<a href="{HOME}sending">Pause sending first' in shown.text
+    operator.submit(operator.page("sending"), "/pause", reason="a flood")
+
+    page = operator.page("bulk/confirm", action="cancel")
+    assert ("Sending is still on" in words(page), "Nothing qualifies" in words(page)) == (False, True)
+    page = operator.get(html.unescape(re.search(r'href="([^"]*)">go on to it', page.text)[1]))
+    for count in (2, 2, 1):
+        assert f"Count {count}" in words(page)
+        page = operator.submit(page, "bulk/confirm", reason="a flood")
+        assert f"Cancelled: {count}." in words(page)
+
+    assert (page.url.path, site.balance()) == (f"{HOME}orders", ("10000", "0"))

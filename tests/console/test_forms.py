@@ -54,6 +54,10 @@ def said(answer):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", notice)).split())
 
 
+def typed_reason(page):
+    return html.unescape(re.search(r'<input name="reason" value="([^"]*)"', page.text)[1])
+
+
 def every_form():
     """Each form's scenes. A form that has none is listed too, and fails."""
     for path in (view.path for view in VIEWS if isinstance(view, Form)):
@@ -97,6 +101,27 @@ def test_a_refused_form_can_be_corrected_and_sent_again(site, operator):
     assert "Nothing was changed." in words(operator.submit(page, "/settle", reason=" "))
     assert says in said(operator.submit(page, "/settle", reason="a reason"))
     assert logged(site) == logs
+
+
+def test_a_refused_form_comes_back_as_it_was_typed(site, operator):
+    page, says, _ = SCENES["order/settle"](site, operator)
+    too_long = '<"ticket"> ' * 100
+
+    refused = operator.submit(page, "/settle", reason=too_long)
+
+    assert (refused.status_code, typed_reason(refused)) == (422, too_long)
+    assert says in said(operator.submit(refused, "/settle", reason="shorter"))
+
+
+def test_the_reason_of_an_outdated_form_is_carried_to_the_new_preview(site, operator):
+    page, says, _ = SCENES["case/dismiss"](site, operator)
+    operator.submit(preview(operator, site.cases()[0], "query"), "/query", reason="asking first")
+
+    refused = operator.submit(page, "/dismiss", reason="ticket <4711> & more")
+    again = operator.get(html.unescape(re.search(r'href="([^"]*)">Look at it again', refused.text)[1]))
+
+    assert (refused.status_code, typed_reason(again)) == (409, "ticket <4711> & more")
+    assert says in said(operator.submit(again, "/dismiss", reason=typed_reason(again)))
 
 
 def test_an_address_cannot_make_a_page_claim_a_result(operator):

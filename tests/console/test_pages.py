@@ -193,3 +193,38 @@ def test_the_action_log_has_logins_and_actions_and_filters_by_who_what_and_when(
     assert logged(since=queried_at.isoformat()) == [("finance", "login"), ("oncall", "query")]
     assert logged(until=queried_at.isoformat()) == [("oncall", "login")]
     assert "must be a time" in words(operator.get(f"{HOME}actions?since=03/04/2026"))
+
+
+def test_dismissing_says_what_stays_held_or_unbooked(site, operator):
+    site.fund("100")
+    site.save("DP-1", "IN", "40")
+    site.save("WD-1")
+    site.deliver(bodies.funds("DP-1", "DEAD", direction="IN", amount="40"), bodies.funds("ghost", amount="7"))
+    site.deliver(bodies.funds("WD-1", "FAILED"), bodies.funds("WD-1"))
+    site.pass_time(601)
+    site.work("funds")
+    cases = {case["kind"]: case for case in site.cases()}
+
+    for kind, given_up in (
+        ("dead_order", "The order stays undecided, and 40 USDT stays held."),
+        ("contradiction", "the platform's word on 25.5 USDT stays unbooked."),
+        ("unknown_order", "The callback's 7 USDT stays unbooked."),
+    ):
+        assert given_up in words(preview(operator, cases[kind], "dismiss"))
+    in_bulk = words(operator.page("bulk/confirm", action="dismiss", kind="dead_order"))
+    assert "Sum 40 USDT that stays held or unbooked" in in_bulk
+
+
+def test_a_stale_callback_that_conflicts_with_a_stored_one_shows_the_difference(site, operator):
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1"))
+    site.send(bodies.funds("WD-1", amount="9000"), timestamp=1)
+    site.work()
+    (case,) = site.cases()
+
+    page = words(operator.page("case", id=case["id"]))
+
+    assert "Field First body Refused body amount 25.50 9000" in page
+    assert f"Money at risk? {KINDS['conflict'].money}" in page
+    assert "amount is 9000, not 25.50" in words(operator.get(f"{HOME}case/admit?id={case['id']}"))
+    assert "Its amount is 9000, and the stored callback's is 25.50." in words(preview(operator, case, "dismiss"))

@@ -15,13 +15,14 @@ import pytest
 from tenacity import wait_none
 
 from tallyhook.simulator import PASSING_FAULTS, Faults, Quirks
+from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.domain.orders import TRANSFER_ALL_DIRECTIONS, Direction
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter
-from tallyhook_shared.orders.abandoning import abandon
 from tallyhook_shared.orders.new_orders import OrderRequest, ReversalRequest
 from tallyhook_shared.platform.client import PlatformClient
 from tallyhook_workers.periodic_jobs import run_due_jobs
+from tests.harness.acting import act
 from tests.harness.saves import save_one
 from tests.harness.site import PRODUCTION
 from tests.money import operators
@@ -115,8 +116,7 @@ class History:
         self.platform.create_order(order.order_no, order.user_id, order.direction, amount, status=status)
 
     def _abandon(self, site, order_no):
-        with site.database.transaction() as connection:
-            abandon(connection, site.settings, PRODUCTION, order_no, "refused")
+        act(site, "abandon", Actor("backend", "refused", "token"), order_no=order_no)
 
     # The operators, who choose without looking at the platform, and so are often wrong.
 

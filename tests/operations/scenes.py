@@ -1,12 +1,9 @@
-"""Situations that operators act in, and running a bulk action step by step."""
+"""Situations that operators act in."""
 
-from tallyhook.operations.actions.engine.plans import make_plan, read_plan, run_plan
-from tallyhook.operations.bulk.model import Criteria
+import time
+
 from tallyhook.simulator import Step
-from tallyhook_shared.cases.actions import Actor
-from tests.harness.site import PRODUCTION
-
-BY = Actor("on-call", "after an incident")
+from tests.harness import bodies
 
 
 def lose(site, *order_nos, **fields):
@@ -19,16 +16,19 @@ def lose(site, *order_nos, **fields):
     site.work("platform")
 
 
-def plan_for(site, name, **criteria):
-    with site.database.transaction() as connection:
-        return make_plan(connection, site.settings, PRODUCTION, name, Criteria(**criteria))
+def send_late(site, *late):
+    for body in late:
+        assert site.send(body, timestamp=int(time.time()) - 1000).json()["result"] == "STALE_TIMESTAMP"
+    site.work("funds")
 
 
-def steps(site, plan):
-    return run_plan(site.database, site.settings, PRODUCTION, plan, BY)
-
-
-def run(site, plan):
-    list(steps(site, plan))
-    with site.database.transaction() as connection:
-        return read_plan(connection, PRODUCTION, plan.id)
+def give_up_messages(site, count):
+    """Has the backend refuse this many warnings for three days. One case stands for them all."""
+    site.backend.status = 500
+    site.deliver(*map(bodies.warning, range(count)))
+    for _ in range(count):  # a destination that is down gets one probe at a time
+        site.pass_time(4 * 86_400)
+        site.work()
+        if site.sql("SELECT count(*) FROM tallyhook.messages WHERE state = 'failed'") == [(count,)]:
+            break
+    site.backend.status = 200

@@ -1,6 +1,5 @@
 """The mechanism of bulk actions, and those on cases."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -10,13 +9,8 @@ from tallyhook.operations.actions.engine.plans import read_plan
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tests.harness import bodies
-from tests.operations.scenes import plan_for, run, steps
-
-
-def send_late(site, *late):
-    for body in late:
-        assert site.send(body, timestamp=int(time.time()) - 1000).json()["result"] == "STALE_TIMESTAMP"
-    site.work("funds")
+from tests.harness.acting import plan_for, run, steps
+from tests.operations.scenes import send_late
 
 
 def mismatches(site, *order_nos):
@@ -44,6 +38,8 @@ def test_three_hundred_stale_callbacks_are_admitted_by_one_command(new_site, cli
 
 
 def test_the_sum_is_by_currency_and_declining_changes_nothing(site, cli):
+    site.save("A")
+    site.save("B", currency="BTC", amount="0.1")
     send_late(site, bodies.funds("A"), bodies.funds("B", currency="BTC", amount="0.1"), bodies.warning(1))
 
     declined = cli.invoke("cases", "admit", "--kind", "refused_delivery", "--reason", "r", input="n\n")

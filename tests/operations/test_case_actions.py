@@ -1,18 +1,13 @@
 """Admitting, retrying and dismissing."""
 
-import time
 from datetime import UTC, datetime, timedelta
 
-from tallyhook.operations.bulk.registry import BULK_ACTIONS
+from tallyhook.operations.actions.retry import RetryCases
 from tallyhook_shared.audits import store as audit_store
 from tallyhook_workers.lanes import audits, inbox, orders, refusals
 from tests.harness import bodies
 from tests.harness.site import PRODUCTION
-
-
-def send_late(site, body):
-    assert site.send(body, timestamp=int(time.time()) - 1000).json()["result"] == "STALE_TIMESTAMP"
-    site.work()
+from tests.operations.scenes import send_late
 
 
 def states(site):
@@ -128,7 +123,7 @@ def test_work_of_each_kind_that_was_given_up_is_retried_in_bulk_after_a_count(si
     assert site.case_kinds() == ["task_failed"] * 5
     declined = cli.invoke("cases", "retry", "--kind", "task_failed", "--reason", "r", input="n\n")
     assert "cases to retry: 5" in declined.output
-    monkeypatch.setitem(BULK_ACTIONS, "retry_cases", BULK_ACTIONS["retry_cases"]._replace(batch=3))
+    monkeypatch.setattr(RetryCases, "bulk", RetryCases.bulk._replace(batch=3))
 
     assert "Queued again: 5" in cli.act("cases", "retry", "--kind", "task_failed", "--yes")
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tallyhook.operations.orders import cancel_order
+from tallyhook.operations.actions.cancel import Cancel
 from tallyhook.simulator import Step
 from tests.harness import bodies
-from tests.money import operators
-from tests.operations.scenes import lose, plan_for, run
+from tests.harness.acting import act, plan_for, run
+from tests.operations.scenes import lose
 
 
 def statuses(site):
@@ -135,10 +135,10 @@ def test_a_pause_is_shown_with_its_operator_and_resuming_shows_what_it_sends(sit
 
 
 def test_resuming_does_not_lift_a_pause_that_came_while_it_asked(site, cli, monkeypatch):
-    operators.pause(site)
-    monkeypatch.setattr("typer.confirm", lambda *_, **__: operators.resume(site) and operators.pause(site))
+    act(site, "pause sending")
+    monkeypatch.setattr("typer.confirm", lambda *_, **__: act(site, "resume sending") and act(site, "pause sending"))
 
-    assert "resumed since this was shown" in cli.refusal("sending", "resume")
+    assert "changed since it was shown" in cli.refusal("sending", "resume")
     assert "paused by on-call" in cli("status")
 
 
@@ -153,7 +153,7 @@ def test_an_order_that_the_platform_failed_as_cancelled_does_not_pass_for_one_th
 
 def test_settling_a_cancelled_order_as_a_success_warns_that_it_was_never_sent(site, cli):
     site.save("WD-1", submit=True)
-    operators.cancel(site, "WD-1")
+    act(site, "cancel", order_no="WD-1")
 
     assert "No send of this order can have run" in cli.act("orders", "settle", "WD-1", "--as", "SUCCESS", "--yes")
 
@@ -194,13 +194,13 @@ def test_an_interrupted_command_says_how_far_it_got_and_a_repeat_does_the_rest(s
     for order_no in "ABC":
         site.save(order_no, submit=True)
 
-    def cancel_until_b(connection, settings, scope, order_no, by):
-        cancel_order(connection, settings, scope, order_no, by)
-        if order_no == "B":
+    def cancel_until_b(action, items, cancel=Cancel.apply):
+        yield from cancel(action, items)
+        if items[0].name == "B":
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("tallyhook.operations.bulk.orders.cancel_order", cancel_until_b)
+        patch.setattr(Cancel, "apply", cancel_until_b)
         interrupted = cli.invoke("orders", "cancel", "--all", "--reason", "r", "--yes")
 
     assert (interrupted.exit_code, interrupted.output.splitlines()[-1]) == (130, "Cancelled: 1. Still to do: 2")

@@ -5,16 +5,12 @@ from threading import Barrier
 
 import pytest
 
-from tallyhook.operations import cases, orders
-from tallyhook.operations.orders import Verdict
-from tallyhook_shared.cases.actions import Actor
+from tallyhook.operations.actions.engine.request import Verdict
 from tallyhook_shared.domain.orders import OrderName, Report
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.orders.books import Books
 from tests.harness import bodies
-from tests.harness.site import PRODUCTION
-
-BY = Actor("on-call", "checked with the platform")
+from tests.harness.acting import act, preview
 
 
 @pytest.fixture
@@ -51,16 +47,11 @@ def test_two_operators_at_once_move_money_once(site, dead, through_the_case):
     together = Barrier(2)
 
     def settle(verdict, through_the_case):
-        with site.database.transaction() as connection:
-            on_case = cases.read_case(connection, site.settings, PRODUCTION, dead).revision
-            on_order = orders.preview_settlement(connection, PRODUCTION, "DP-1", verdict).revision
+        asked = {"verdict": verdict} | ({"case_id": dead} if through_the_case else {"order_no": "DP-1"})
+        revision = preview(site, "settle", **asked).revision
         together.wait(30)
         try:
-            with site.database.transaction() as connection:
-                if through_the_case:
-                    cases.act(connection, site.settings, PRODUCTION, dead, "settle", BY, on_case, verdict)
-                else:
-                    orders.settle_order(connection, site.settings, PRODUCTION, "DP-1", verdict, BY, on_order)
+            act(site, "settle", revision=revision, **asked)
         except Refused as refused:
             return refused.code
         return verdict.status
@@ -97,7 +88,7 @@ def test_siding_with_the_platform_closes_the_contradiction_and_its_callback(site
 
 
 def test_a_preview_says_what_speaks_against_a_success(site, cli):
-    def preview(order_no):
+    def shown(order_no):
         return cli.invoke("orders", "settle", order_no, "--as", "SUCCESS", "--reason", "r", input="n\n").output
 
     site.save("MISSING")
@@ -105,9 +96,9 @@ def test_a_preview_says_what_speaks_against_a_success(site, cli):
     site.deliver(bodies.funds("MISSING", environment="SIMULATED"))
     site.save("UNSENT", submit=True)
 
-    assert "did not find this order" in preview("MISSING")
-    assert "reported environment simulated, not production" in preview("MISSING")
-    assert "No send of this order can have run" in preview("UNSENT")
+    assert "did not find this order" in shown("MISSING")
+    assert "reported environment simulated, not production" in shown("MISSING")
+    assert "No send of this order can have run" in shown("UNSENT")
 
 
 def test_settling_a_mismatch_closes_those_that_say_the_same_and_no_other(site, cli):
@@ -191,3 +182,32 @@ def test_a_hold_is_not_released_under_a_send_and_nothing_is_sent_afterwards(site
 
     assert site.balance() == ("100", "0")
     assert site.sql("SELECT count(*) FROM tallyhook.calls WHERE is_send") == [(1,)]
+
+
+def test_failing_a_reversal_leaves_its_confirmed_original_confirmed_and_unsettled(site, cli):
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1"))
+    site.reverse("RV-1", "WD-1")
+
+    cli.act("orders", "settle", "RV-1", "--as", "FAILED", "--yes")
+
+    assert site.sql("SELECT order_no, status, settled, confirmation FROM tallyhook.orders ORDER BY id") == [
+        ("WD-1", "SUCCESS", False, None),
+        ("RV-1", "FAILED", True, "unconfirmed"),
+    ]
+
+
+def test_an_entry_stores_the_operator_or_token_whose_action_posted_it(site, cli):
+    site.fund("100")
+    site.save("DP-1", "IN", "40", submit=True)
+    site.save("DP-2", "IN", "40", submit=True)
+    site.save("WD-1")
+    site.deliver(bodies.funds("WD-1"))
+    site.reverse("RV-1", "WD-1")
+
+    cli("orders", "cancel", "DP-1", "--operator", "day", "--reason", "r", "--yes")
+    cli("orders", "settle", "DP-2", "--as", "FAILED", "--operator", "night", "--reason", "r", "--yes")
+    site.post("/orders/RV-1/abandon", {"reason": "refused"})
+
+    released = site.sql("SELECT actor FROM tallyhook.entries WHERE kind = 'release' ORDER BY id")
+    assert released == [("day",), ("night",), ("api_tokens",)]

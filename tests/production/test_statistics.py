@@ -7,10 +7,10 @@ quiet time. This counts rows and not seconds, so a fast machine cannot hide a ba
 import pytest
 from sqlalchemy import event
 
-from tallyhook.operations.retrying import retryable_notifications
 from tallyhook_shared.database.pages import PageRequest
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter
+from tallyhook_shared.notifications.second_look import retryable_notifications
 from tallyhook_shared.notifications.store import list_notifications
 from tests.bench import history
 from tests.harness.bodies import funds, warning

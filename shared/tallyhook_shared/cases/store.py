@@ -6,7 +6,7 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from tallyhook_shared.database.pages import Page, PageRequest, read_page
-from tallyhook_shared.database.statements import as_json, by_name, execute, rows_as
+from tallyhook_shared.database.statements import IN_SCOPE, as_array, as_json, by_name, execute, insert_rows, rows_as
 from tallyhook_shared.domain.cases import Case, CaseKind, NewCase, cause
 from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.domain.views import plain
@@ -20,23 +20,9 @@ CaseState = Literal["open", "closed", "all"]
 
 def open_cases(connection: Connection, settings: Settings, cases: Sequence[NewCase]) -> list[Case]:
     """Open and announce those whose cause has no case yet, and return them."""
-    if not cases:
+    then = f"ORDER BY cause ON CONFLICT (cause, agent_code) DO NOTHING RETURNING {COLUMNS}"
+    if not (opened := list(map(by_name(Case), insert_rows(connection, "tallyhook.cases", [*map(_row, cases)], then)))):
         return []
-    rows = execute(
-        connection,
-        f"""
-        INSERT INTO tallyhook.cases (agent_code, environment, kind, cause, detail, differences,
-                                     order_no, notification_key, destination, subject)
-        SELECT * FROM json_to_recordset(:cases) AS new (
-            agent_code text, environment text, kind text, cause text, detail text, differences jsonb,
-            order_no text, notification_key text, destination text, subject bigint)
-        ORDER BY cause
-        ON CONFLICT (cause, agent_code) DO NOTHING
-        RETURNING {COLUMNS}
-        """,
-        cases=as_json([_row(case) for case in cases]),
-    )
-    opened = rows_as(Case, rows)
     quiet = {cause(case.kind, case.about) for case in cases if not case.announced}
     announce(connection, settings, [_announcement(case) for case in opened if case.cause not in quiet])
     return opened
@@ -67,10 +53,39 @@ def close_case(connection: Connection, case: Case, resolution: str) -> None:
     )
 
 
-def cases_about(connection: Connection, subject: int) -> list[Case]:
-    """The cases about one subject, open or closed, whose cause lasts."""
-    select = f"SELECT {COLUMNS} FROM tallyhook.cases WHERE subject = :subject AND cause IS NOT NULL ORDER BY id"
-    return rows_as(Case, execute(connection, select, subject=subject))
+def read_cases(connection: Connection, ids: Collection[int]) -> list[Case]:
+    select = f"SELECT {COLUMNS} FROM tallyhook.cases WHERE id = ANY (:ids) ORDER BY id"
+    return rows_as(Case, execute(connection, select, ids=as_array(ids)))
+
+
+def open_case_ids(connection: Connection, scope: Scope, kind: CaseKind | None = None) -> Sequence[int]:
+    select = f"SELECT id FROM tallyhook.cases WHERE closed_at IS NULL AND kind = coalesce(:kind, kind) AND {IN_SCOPE}"
+    return execute(connection, f"{select} ORDER BY id", scope, kind=kind).scalars().all()
+
+
+def cases_about(connection: Connection, *subjects: int) -> list[Case]:
+    """Read the cases about these subjects, open or closed, whose cause lasts."""
+    select = f"SELECT {COLUMNS} FROM tallyhook.cases WHERE subject = ANY (:ids) AND cause IS NOT NULL ORDER BY id"
+    return rows_as(Case, execute(connection, select, ids=as_array(subjects)))
+
+
+def closed_findings(connection: Connection, agent_code: str, keys: Collection[str]) -> list[Case]:
+    """Read the closed mismatches and contradictions that these notifications opened."""
+    select = f"""
+        SELECT {COLUMNS} FROM tallyhook.cases WHERE notification_key = ANY (:keys) AND agent_code = :agent_code
+          AND closed_at IS NOT NULL AND kind IN ('mismatch', 'contradiction')
+    """
+    return rows_as(Case, execute(connection, select, agent_code=agent_code, keys=list(keys)))
+
+
+def last_action_ids(connection: Connection, case_ids: Collection[int]) -> dict[int, int]:
+    select = "SELECT case_id, max(id) AS id FROM tallyhook.actions WHERE case_id = ANY (:ids) GROUP BY case_id"
+    return {row.case_id: row.id for row in execute(connection, select, ids=as_array(case_ids))}
+
+
+def lock_operator_actions(connection: Connection, agent_code: str) -> None:
+    """Let a merchant's operators act one at a time. A case's row cannot be that lock, since it is taken last."""
+    execute(connection, "SELECT pg_advisory_xact_lock(hashtext('tallyhook.operators.' || :code))", code=agent_code)
 
 
 def dismissals(connection: Connection, causes: Collection[str]) -> dict[str, str]:

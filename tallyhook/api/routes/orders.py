@@ -12,11 +12,12 @@ from tallyhook.api.queries import OrderFilter, StrictWaitQuery, WaitQuery
 from tallyhook.api.routing import CREATED, Call, Operations
 from tallyhook.api.schemas import Abandonment, Cancellation, NewOrder, NewReversal
 from tallyhook.api.waiters import View
-from tallyhook.operations import orders as actions
-from tallyhook_shared.cases.actions import Actor, record_action
-from tallyhook_shared.database.transactions import transaction_time
+from tallyhook.operations.actions.engine import runner
+from tallyhook.operations.actions.engine.model import Context
+from tallyhook.operations.actions.engine.request import ActionRequest
+from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.domain.orders import UNDECIDED, Order
-from tallyhook_shared.orders import abandoning, store
+from tallyhook_shared.orders import store
 from tallyhook_shared.orders.new_orders import OrderRequest, ReversalRequest
 from tallyhook_shared.orders.replays import replay_failure, replay_reversal
 from tallyhook_shared.orders.saving import Save, SavedAdjustment, SavedOrder
@@ -89,18 +90,9 @@ async def get_order(call: Call[WaitQuery, None]) -> JSONResponse:
 async def abandon_order(call: Call[WaitQuery, Abandonment]) -> JSONResponse:
     """Give up an order with `submit: false`, after every one of your calls for it was plainly refused."""
     order_no, by = call.path("order_no"), call.actor(call.body.reason)
-
     if call.is_replay:
         return JSONResponse(await _replay_failure(call, order_no, by), 202)
-
-    def abandon(connection: Connection) -> _Shown:
-        gate.admit(connection, call.settings, replay=False)
-        order = abandoning.abandon(connection, call.settings, call.scope, order_no, by.reason)
-        if transaction_time(connection) in (order.abandoned_at, order.completed_at):  # so this is no repeat
-            record_action(connection, call.scope, by, "abandon", f"{order_no} is abandoned.", order_no=order_no)
-        return _show(connection, order)
-
-    return JSONResponse(await _when_final(call, await call.transact(abandon)), 202)
+    return JSONResponse(await _when_final(call, await _act(call, "abandon", order_no, by)), 202)
 
 
 @operations.add("POST", "/orders/{order_no}/cancel", "orders", _ANY_ORDER, _CANCELLED)
@@ -111,12 +103,7 @@ async def cancel_order(call: Call[StrictWaitQuery, Cancellation]) -> JSONRespons
     if call.is_replay:
         view = await _replay_failure(call, order_no, by)
         return JSONResponse(view, 202 if view["status"] in UNDECIDED else 200)
-
-    def cancel(connection: Connection) -> View:
-        gate.admit(connection, call.settings, replay=False)
-        return _show(connection, actions.cancel_order(connection, call.settings, call.scope, order_no, by)).view
-
-    return JSONResponse(await call.transact(cancel))
+    return JSONResponse((await _act(call, "cancel", order_no, by)).view)
 
 
 @operations.add("POST", "/reversals", "orders", responses.Reversal, CREATED)
@@ -146,6 +133,15 @@ async def _save(call: WaitingCall, request: OrderRequest | ReversalRequest) -> J
     assert isinstance(saved, SavedOrder)
     shown = _Shown(saved.order, order_view(saved.order, saved.original))
     return JSONResponse(await _when_final(call, shown), 201 if saved.is_new else 200)
+
+
+async def _act(call: WaitingCall, action: str, order_no: str, by: Actor) -> _Shown:
+    def act(connection: Connection) -> _Shown:
+        gate.admit(connection, call.settings, replay=False)
+        runner.act(Context(connection, call.settings, call.scope, by), ActionRequest(action, order_no=order_no))
+        return _show(connection, store.require(connection, call.scope, order_no))
+
+    return await call.transact(act)
 
 
 async def _replay_failure(call: WaitingCall, order_no: str, by: Actor) -> View:

@@ -1,13 +1,10 @@
-"""Messages, and replaying them."""
+"""Messages, and one with its body."""
 
 from typing import get_args
 
-from sqlalchemy import Connection
 from starlette.responses import Response
 
-from tallyhook.console.pages.bulk import show_plan
 from tallyhook.console.requests import ConsoleRequest
-from tallyhook.operations.bulk.model import Criteria
 from tallyhook_shared.database.pages import PageRequest
 from tallyhook_shared.domain.deliveries import MessageState
 from tallyhook_shared.domain.messages import MessageType
@@ -17,7 +14,9 @@ from tallyhook_shared.messages import store
 
 def listing(request: ConsoleRequest) -> Response:
     with request.database.transaction() as connection:
-        page = store.list_messages(connection, request.scope, request.page_request, _selection(request, connection))
+        state, type = request.choice("state", MessageState), request.choice("type", MessageType)
+        which = store.MessageFilter(state, request.optional("destination"), type, request.name(connection, "order"))
+        page = store.list_messages(connection, request.scope, request.page_request, which)
     choices = {"states": get_args(MessageState), "types": get_args(MessageType)}
     return request.show("messages", page=page, destinations=request.settings.destinations(request.scope), **choices)
 
@@ -30,18 +29,3 @@ def one(request: ConsoleRequest) -> Response:
             raise Refused("NOT_FOUND", f"there is no {request.scope.environment} message {id}; old ones are pruned")
         body = store.read_body(connection, id)
     return request.show("message", message=found[0], body=body)
-
-
-def confirm_replay(request: ConsoleRequest) -> Response:
-    with request.database.transaction() as connection:
-        return show_plan(request, connection, "replay", Criteria(messages=_selection(request, connection)))
-
-
-def _selection(request: ConsoleRequest, connection: Connection) -> store.MessageFilter:
-    return store.MessageFilter(
-        state=request.choice("state", MessageState),
-        destination=request.optional("destination"),
-        type=request.choice("type", MessageType),
-        order_no=request.name(connection, "order"),
-        id=request.number("id") if "id" in request.fields else None,
-    )

@@ -1,15 +1,12 @@
-"""Notifications, their exact bodies, and retrying one."""
+"""Notifications, refused requests, and exact bodies."""
 
 from typing import get_args
 
-from sqlalchemy import Connection
 from starlette.responses import Response
 
 from tallyhook.console.guards import HEADERS
-from tallyhook.console.receipts import Result
 from tallyhook.console.requests import ConsoleRequest
 from tallyhook.operations.lookups.timeline import notification_story, refusal_story
-from tallyhook.operations.retrying import preview_notification_retry, retry_notification
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.notifications.store import State, list_notifications, read_body, require_notification
 
@@ -44,17 +41,3 @@ def body(request: ConsoleRequest) -> Response:
         raise Refused("NOT_FOUND", f"the body of {notification.key} has been pruned")
     disposition = f'attachment; filename="{request.scope.environment}-{notification.body_sha256.hex()[:12]}.json"'
     return Response(exact, 200, HEADERS | {"content-disposition": disposition}, "application/octet-stream")
-
-
-def confirm_retry(request: ConsoleRequest) -> Response:
-    key = request.text("key")
-    with request.database.transaction() as connection:
-        preview = preview_notification_retry(connection, request.scope, key)
-    form = {"page": "notification", "verb": "retry", "about": {"key": key}, "carried": {}}
-    return request.show("confirm", subject=f"notification {key}", preview=preview, **form)
-
-
-def retry(request: ConsoleRequest, connection: Connection) -> Result:
-    key = request.text("key")
-    done = retry_notification(connection, request.scope, key, request.actor)
-    return request.done(f"{done} If it still cannot be applied, a new case opens.", "notification", key=key)

@@ -1,77 +1,108 @@
-"""What operators do to a destination: pause it, resume it, and move or discard its waiting messages."""
+"""Pausing and resuming a destination, and moving or discarding its waiting messages."""
 
-from sqlalchemy import Connection
+from collections.abc import Iterator, Sequence
 
-from tallyhook_shared.cases.actions import Actor, record_action
-from tallyhook_shared.domain.scope import Scope
+from tallyhook.operations.actions.engine.items import MessageAction
+from tallyhook.operations.actions.engine.model import Action, Bulk, Done, Item
+from tallyhook.operations.actions.engine.previews import Preview
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.messages.alert_throttling import SUMMARY
 from tallyhook_shared.messages.destinations import find_destination
-from tallyhook_shared.messages.store import close_given_up
+from tallyhook_shared.messages.selecting import select_messages
+from tallyhook_shared.messages.store import MessageFilter, close_given_up
 from tallyhook_shared.messages.stranded import watch_removed_destinations
 from tallyhook_shared.outbox import store as outbox
 from tallyhook_shared.queue import channels, tasks
 from tallyhook_shared.queue.backlog import count_messages
 from tallyhook_shared.queue.channels import destination_channel
-from tallyhook_shared.settings.model import Settings
 from tallyhook_shared.text import printable
 
 
-def set_paused(connection: Connection, settings: Settings, scope: Scope, name: str, by: Actor, *, paused: bool) -> bool:
-    """Pause or resume a destination, and return whether that changed anything.
+class PauseDestination(Action):
+    """Calls in flight end as usual."""
 
-    Calls in flight end as usual. Resuming also ends a Retry-After.
-    """
-    find_destination(settings, scope, name)
-    channel = channels.lock(connection, destination_channel(scope, name))
-    is_held = bool(channel.breaker.failures) and channel.is_held
-    if channel.paused == paused and (paused or not is_held):
+    name, paused = "pause destination", True
+
+    def examine(self, item: Item) -> Preview | str:
+        find_destination(self.settings, self.scope, name := self.request.destination or "")
+        return Preview(f"{name} is {'paused' if self.paused else 'resumed'}, unless it is already.")
+
+    def apply(self, items: Sequence[Item]) -> Iterator[Done]:
+        name = self.request.destination or ""
+        channel = channels.lock(self.connection, destination_channel(self.scope, name))
+        is_held = bool(channel.breaker.failures) and channel.is_held
+        if channel.paused == self.paused and (self.paused or not is_held):
+            return
+        channel.paused = self.paused
+        if not self.paused:
+            channel.held_until = channel.now
+            if not channel.breaker.half_open:  # the pause must not count towards a minute of failures
+                channel.breaker.reset()
+            tasks.bring_channel_forward(self.connection, channel.name)
+        channels.save(self.connection, channel)
+        yield Done(name)
+
+
+class ResumeDestination(PauseDestination):
+    """It also ends a Retry-After."""
+
+    name, paused = "resume destination", False
+
+
+class MoveMessages(Action):
+    name = "move messages"
+
+    def examine(self, item: Item) -> Preview | str:
+        old, new = self.request.destination, self.request.new_destination or ""
+        find_destination(self.settings, self.scope, new)
+        if old == new:
+            raise Refused("SAME_DESTINATION", "name two different destinations")
+        return Preview(f"{new} gets the undelivered messages of {old}, except those that it does not take or has.")
+
+    def apply(self, items: Sequence[Item]) -> Iterator[Done]:
+        connection, settings, scope, by = self.context
+        old, new = self.request.destination or "", self.request.new_destination or ""
+        target = find_destination(settings, scope, new)
+        types: list[str] = [*target.types]
+        if target.kind == "apprise" and "case.opened" in types:
+            types.append(SUMMARY)
+        waiting = tasks.lock_idle_messages(connection, destination_channel(scope, old))
+        moved = outbox.readdress(connection, scope, old, new, types, waiting)
+        tasks.move_to_channel(connection, moved, destination_channel(scope, new))
+        if moved:
+            close_given_up(connection, scope, old, f"moved to {new} by {by.operator}")
+            watch_removed_destinations(connection, settings)
+            yield Done(f"{len(moved)} from {old} to {new}", changed=len(moved))
+        elif not count_messages(connection, destination_channel(scope, old)):
+            find_destination(settings, scope, old)  # a name with nothing under it is more likely mistyped than done
+
+
+class DiscardMessages(MessageAction):
+    name = "discard messages"
+    bulk = Bulk("discard", "messages", "Discarded", "Each is kept as failed, and can be replayed.", batch=10_000)
+    _idle: set[int] | None = None  # set by `lock`
+
+    def select(self, limit: int | None) -> Sequence[int]:
+        name = self.request.destination or ""
+        if not (ids := select_messages(self.connection, self.scope, MessageFilter("pending"), [name], limit)):
+            find_destination(self.settings, self.scope, name)  # a mistyped name must not look like success
+        return ids
+
+    def describe_selection(self) -> list[object]:
+        return ["waiting messages for", self.request.destination]
+
+    def lock(self, items: Sequence[Item]) -> bool:
+        names = sorted({destination_channel(self.scope, item.message.destination) for item in items if item.message})
+        self._idle = {id for name in names for id in tasks.lock_idle_messages(self.connection, name)}
         return False
-    channel.paused = paused
-    if not paused:
-        channel.held_until = channel.now
-        if not channel.breaker.half_open:  # the pause must not count towards a minute of failures
-            channel.breaker.reset()
-        tasks.bring_channel_forward(connection, channel.name)
-    channels.save(connection, channel)
-    record_action(connection, scope, by, "pause destination" if paused else "resume destination", name)
-    return True
 
+    def examine(self, item: Item) -> Preview | str:
+        is_idle = self._idle is None or item.id in self._idle
+        return Preview("It is no longer tried.") if is_idle else "it is being sent, or has ended"
 
-def count_waiting(connection: Connection, scope: Scope, name: str) -> int:
-    return count_messages(connection, destination_channel(scope, name))
-
-
-def move(connection: Connection, settings: Settings, scope: Scope, old: str, new: str, by: Actor) -> int:
-    """Give `new` the undelivered messages of `old`, except those of a type it does not take or that it has already."""
-    target = find_destination(settings, scope, new)
-    if old == new:
-        raise Refused("SAME_DESTINATION", "name two different destinations")
-    types: list[str] = [*target.types]
-    if target.kind == "apprise" and "case.opened" in types:
-        types.append(SUMMARY)
-    waiting = tasks.lock_idle_messages(connection, destination_channel(scope, old))
-    moved = outbox.readdress(connection, scope, old, new, types, waiting)
-    tasks.move_to_channel(connection, moved, destination_channel(scope, new))
-    if moved:
-        close_given_up(connection, scope, old, f"moved to {new} by {by.operator}")
-    elif not count_waiting(connection, scope, old):
-        find_destination(settings, scope, old)  # a name with nothing under it is more likely mistyped than done
-    return _conclude(connection, settings, scope, by, "move messages", len(moved), f"from {old} to {new}")
-
-
-def discard(connection: Connection, settings: Settings, scope: Scope, name: str, by: Actor) -> int:
-    """Stop trying the waiting messages of a destination. They are kept as failed, so this can be undone by a replay."""
-    waiting = tasks.lock_idle_messages(connection, destination_channel(scope, name))
-    tasks.drop(connection, waiting)
-    outbox.fail(connection, waiting, printable(f"discarded by {by.operator}", 200))
-    return _conclude(connection, settings, scope, by, "discard messages", len(waiting), f"for {name}")
-
-
-def _conclude(
-    connection: Connection, settings: Settings, scope: Scope, by: Actor, action: str, count: int, where: str
-) -> int:
-    if count:
-        watch_removed_destinations(connection, settings)
-        record_action(connection, scope, by, action, f"{count} {where}")
-    return count
+    def apply(self, items: Sequence[Item]) -> Iterator[Done]:
+        assert items[0].message
+        tasks.drop(self.connection, ids := [item.id for item in items])
+        outbox.fail(self.connection, ids, printable(f"discarded by {self.by.operator}", 200))
+        watch_removed_destinations(self.connection, self.settings)
+        yield Done(f"{len(ids)} for {items[0].message.destination}")

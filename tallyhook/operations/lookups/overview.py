@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook.operations.actions.engine.proposals import count_waiting
+from tallyhook_shared.cases.proposals import count_waiting
 from tallyhook_shared.database.statements import IN_SCOPE, execute
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.deliveries import MessageState

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook.operations.actions.engine.previews import families_of
 from tallyhook.operations.lookups import events
 from tallyhook.operations.lookups.events import MOST_EVENTS, Event
 from tallyhook_shared.database.statements import execute
@@ -16,6 +15,7 @@ from tallyhook_shared.domain.scope import Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.notifications.store import Notification, read_body, require_notification
 from tallyhook_shared.orders import store
+from tallyhook_shared.orders.families import families_of
 from tallyhook_shared.outbox.announcements import Announcement
 from tallyhook_shared.queue.lookups import due_at
 

@@ -1,13 +1,11 @@
 """Opening the case for a request that was signed and refused."""
 
-import json
-
 from sqlalchemy import Connection
 
 from tallyhook_shared.cases.store import open_cases
-from tallyhook_shared.domain.cases import Difference, NewCase
+from tallyhook_shared.domain.cases import NewCase
 from tallyhook_shared.notifications.refusals import Refusal, read_refusals
-from tallyhook_shared.platform.fields import parse_object
+from tallyhook_shared.notifications.second_look import body_differences
 from tallyhook_shared.queue.tasks import Task
 from tallyhook_shared.settings.model import Settings
 from tallyhook_workers.engine.work import Result, Results
@@ -39,23 +37,5 @@ def _case(refusal: Refusal) -> NewCase:
     )
     if refusal.result == "CONFLICT":
         detail = "A callback came with a known identity and another body. The first body stands."
-        return case._replace(kind="conflict", detail=detail, differences=_differences(refusal))
+        return case._replace(kind="conflict", detail=detail, differences=body_differences(refusal))
     return case._replace(kind="invalid_payload") if refusal.result == "INVALID_PAYLOAD" else case
-
-
-def _differences(refusal: Refusal) -> list[Difference]:
-    if refusal.accepted_body is not None:
-        first, second = parse_object(refusal.accepted_body), parse_object(refusal.body)
-        differences = [
-            Difference(field, _shown(first.get(field)), _shown(second.get(field)))
-            for field in {**first, **second}
-            if first.get(field) != second.get(field)
-        ]
-        if differences:
-            return differences
-    # The first body was pruned, or the two differ only in spacing or order.
-    return [Difference("body_sha256", (refusal.accepted_sha256 or b"").hex(), refusal.body_sha256.hex())]
-
-
-def _shown(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

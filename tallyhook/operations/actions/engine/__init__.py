@@ -1,1 +1,1 @@
-"""What all actions share."""
+"""What all actions share. Start with `model.Action`, and then `runner`."""

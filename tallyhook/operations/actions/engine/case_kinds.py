@@ -3,37 +3,23 @@
 The runbook has the same text, and a test keeps the two alike.
 """
 
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from tallyhook.operations.case_facts import (
-    Condition,
-    always,
-    if_admissible,
-    if_body_is_stored,
-    if_order_is_saved,
-    if_resendable,
-    if_settleable,
-    if_task_was_the_orders,
-    if_work_is_left,
-)
 from tallyhook_shared.domain.cases import CaseKind
-
-Action = Literal["query", "retry", "admit", "resend", "settle", "dismiss"]
 
 
 class KindOfCase(NamedTuple):
     """One row of the table."""
 
-    actions: Mapping[Action, Condition]  # in the order in which they are worth trying
+    actions: tuple[str, ...]  # by their verbs, in the order in which they are worth trying
     closes: str  # what closes it, apart from dismissing
     money: str  # whether money is at risk
     advice: str
 
 
-_ABOUT_AN_OUTCOME: Mapping[Action, Condition] = {"query": if_order_is_saved, "settle": if_settleable, "dismiss": always}
-_ABOUT_A_BODY: Mapping[Action, Condition] = {"query": if_order_is_saved, "retry": if_body_is_stored, "dismiss": always}
-_ABOUT_THE_SET_UP: Mapping[Action, Condition] = {"dismiss": always}
+_ABOUT_AN_OUTCOME = ("query", "settle", "dismiss")
+_ABOUT_A_BODY = ("query", "retry", "dismiss")
+_ABOUT_THE_SET_UP = ("dismiss",)
 
 KINDS: dict[CaseKind, KindOfCase] = {
     "conflict": KindOfCase(
@@ -45,7 +31,7 @@ KINDS: dict[CaseKind, KindOfCase] = {
         "your secret.",
     ),
     "refused_delivery": KindOfCase(
-        {"admit": if_admissible, "query": if_order_is_saved, "dismiss": always},
+        ("admit", "query", "dismiss"),
         closes="When you admit it, or the same body is accepted later.",
         money="It can be late. A saved order is still settled by its queries, but a warning is not sent.",
         advice="For a stale one, fix the clock and admit it; `tallyhook cases admit --kind refused_delivery` admits "
@@ -68,7 +54,7 @@ KINDS: dict[CaseKind, KindOfCase] = {
         "event.",
     ),
     "unknown_order": KindOfCase(
-        {"query": if_order_is_saved, "dismiss": always},
+        ("query", "dismiss"),
         closes="When the order is saved or imported.",
         money="Yes. The platform may have moved money that the wallet does not show.",
         advice="Find which system placed the order. If it is yours and is not booked anywhere, save it with "
@@ -98,7 +84,7 @@ KINDS: dict[CaseKind, KindOfCase] = {
         "gives the user the money twice.",
     ),
     "overdue_order": KindOfCase(
-        {"query": if_order_is_saved, "resend": if_resendable, "settle": if_settleable, "dismiss": always},
+        ("query", "resend", "settle", "dismiss"),
         closes="When the order is final.",
         money="Nothing is lost, but any hold stays and the user is waiting.",
         advice="Read the last calls. If they fail, run `tallyhook doctor`. If the order is not found, resend it: the "
@@ -128,7 +114,7 @@ KINDS: dict[CaseKind, KindOfCase] = {
         "`tallyhook destinations discard`.",
     ),
     "task_failed": KindOfCase(
-        {"retry": if_work_is_left, "settle": if_task_was_the_orders, "dismiss": always},
+        ("retry", "settle", "dismiss"),
         closes="When you retry it, or its order becomes final.",
         money="Yes, until it is retried. A callback is not booked, an order is not queried, or a backend is not told.",
         advice="Find the error in the case and in the workers' log, fix it, and retry. "
@@ -178,5 +164,5 @@ URGENT: frozenset[CaseKind] = frozenset(
 )
 
 
-def kinds_that_offer(action: Action) -> list[CaseKind]:
+def kinds_that_offer(action: str) -> list[CaseKind]:
     return [kind for kind, row in KINDS.items() if action in row.actions]

@@ -1,23 +1,21 @@
-"""Previews of what an action would change. Each is worked out by the rules that will then make the change."""
+"""Previews, and the money in them. Each is worked out by the rules that will then make the change."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from hashlib import sha256
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.database.statements import as_array, execute, rows_as
+from tallyhook_shared.cases.proposals import Stake
 from tallyhook_shared.domain.amounts import EXACT, ZERO, format_amount
-from tallyhook_shared.domain.orders import Order, OrderName, Status
-from tallyhook_shared.domain.rules import decide, position
+from tallyhook_shared.domain.orders import UNDECIDED, Order, Status
+from tallyhook_shared.domain.rules import decide, has_reached, position, raises_balance_by
 from tallyhook_shared.domain.scope import Scope
-from tallyhook_shared.errors import Refused
 from tallyhook_shared.ledger.statements import Balance, balances
-from tallyhook_shared.orders import store
+from tallyhook_shared.orders.families import Family, families_named
 from tallyhook_shared.platform.callbacks import FUNDS_EVENTS, WARNING_EVENTS, read_funds
 from tallyhook_shared.platform.fields import parse_object
+from tallyhook_shared.settings.model import Settings
 
 
 class Change(NamedTuple):
@@ -32,16 +30,29 @@ class Change(NamedTuple):
     held: Decimal
 
 
+class Money(NamedTuple):
+    """One item's part of a sum."""
+
+    currency: str
+    amount: Decimal | None  # None until the platform has said it
+
+
 class Preview(NamedTuple):
-    """What an operator is shown before acting."""
+    """What an action would do to one item."""
 
     summary: str
     changes: Sequence[Change] = ()
+    warnings: Sequence[str] = ()
+    money: Money | None = None
+    things: int = 1  # that change. With 0 there is nothing to do, as for a repeat
+    stake: Stake | None = None  # set if it counts towards `approve_above`
+    stake_revision: str = ""  # if this changes, a proposal can no longer be approved
+    booked_in: Scope | None = None  # if not in the environment that the operator acts in
+    # The runner adds the rest.
+    revision: str = ""
+    needs_approval: str | None = None  # why it can only be proposed
     balance_before: Balance | None = None  # both set if money moves
     balance_after: Balance | None = None
-    warnings: Sequence[str] = ()
-    revision: str = ""  # to be given to the action, which is refused if things have changed since
-    needs_approval: str | None = None  # why this settle can only be proposed
 
     @property
     def moving(self) -> Change | None:
@@ -49,88 +60,85 @@ class Preview(NamedTuple):
         return next((change for change in self.changes if change.available or change.held), None)
 
 
-class Family(NamedTuple):
-    """An order, with the others that a change to it can touch."""
+class Total(NamedTuple):
+    """A sum in one currency."""
 
-    order: Order
-    original: Order  # the order itself, unless it is a reversal
-    reversals: Sequence[Order]
+    currency: str
+    amount: Decimal
+    unknown: int = 0  # items that are not in the sum, since only the platform knows their amount
 
-    @property
-    def partner(self) -> Order | None:
-        if self.order.is_reversal:
-            return self.original
-        return next((each for each in self.reversals if not each.is_final), None)
-
-    @property
-    def members(self) -> dict[int, Order]:
-        return {each.id: each for each in (self.original, *self.reversals)}
+    def __str__(self) -> str:
+        more = f" plus {self.unknown} of unknown amount" if self.unknown else ""
+        return f"{format_amount(self.amount)} {self.currency}{more}"
 
 
-def find_family(connection: Connection, name: OrderName) -> Family | None:
-    order = store.find(connection, name)
-    return families_of(connection, [order])[0] if order else None
+def describe_sum(parts: Iterable[Money | Order]) -> str:
+    totals: dict[str, Total] = {}
+    for part in parts:
+        currency, amount, unknown = totals.get(part.currency, Total(part.currency, ZERO))
+        totals[currency] = Total(currency, EXACT.add(amount, part.amount or ZERO), unknown + (part.amount is None))
+    return " and ".join(map(str, sorted(totals.values())))
 
 
-def families_of(connection: Connection, orders: Collection[Order]) -> list[Family]:
-    originals = store.by_id(connection, {order.original_id for order in orders if order.original_id})
-    select = f"{store.SELECT} WHERE original_id = ANY (:ids) ORDER BY created_at, id"
-    ids = as_array(order.original_id or order.id for order in orders)
-    reversals: dict[int | None, list[Order]] = defaultdict(list)
-    for reversal in rows_as(Order, execute(connection, select, ids=ids)):
-        reversals[reversal.original_id].append(reversal)
+def changes_of(family: Family, changed: Iterable[Order]) -> list[Change]:
     return [
-        Family(order, originals.get(order.original_id or 0, order), reversals[order.original_id or order.id])
-        for order in orders
+        Change(new.order_no, new.user_id, new.currency, old.status, new.status, *position(new).minus(position(old)))
+        for new in changed
+        if new.version != (old := family.members[new.id]).version
     ]
 
 
-def revision_of(family: Family | None, *more: object) -> str:
-    """Make a short digest that changes when one of the orders, or any of `more`, does."""
-    orders = family and [(o.id, o.version, o.platform_order_id, o.resent_at) for o in family.members.values()]
-    return sha256(repr((orders, more)).encode()).hexdigest()[:16]
-
-
-def require_revision(shown: str, current: str) -> None:
-    if shown != current:
-        raise Refused("STALE", "this has changed since it was shown, so nothing was done: look at it again")
-
-
-def preview_changes(connection: Connection, family: Family, changed: Sequence[Order], summary: str) -> Preview:
-    changes = []
-    for after in changed:
-        before = family.members[after.id]
-        if after.version != before.version:
-            moved = position(after).minus(position(before))
-            changes.append(Change(after.order_no, after.user_id, after.currency, before.status, after.status, *moved))
-    if (moving := Preview(summary, changes).moving) is None:
-        return Preview(f"{summary} No money moves.", changes)
-    found = {each.currency: each for each in balances(connection, family.order.scope, moving.user_id)}
+def with_balances(connection: Connection, scope: Scope, preview: Preview) -> Preview:
+    """Add the user's balance before and after. Only the preview of one item shows it."""
+    if (moving := preview.moving) is None:
+        return preview._replace(summary=f"{preview.summary} No money moves.") if preview.changes else preview
+    found = {each.currency: each for each in balances(connection, preview.booked_in or scope, moving.user_id)}
     old = found.get(moving.currency, Balance(moving.currency, ZERO, ZERO))
     new = Balance(old.currency, EXACT.add(old.available, moving.available), EXACT.add(old.held, moving.held))
     overdrawn = moving.available < 0 and new.available < 0
     warnings = [f"The available balance goes below zero, to {format_amount(new.available)}."] if overdrawn else []
-    return Preview(summary, changes, old, new, warnings)
+    return preview._replace(balance_before=old, balance_after=new, warnings=[*warnings, *preview.warnings])
 
 
-def preview_callback(connection: Connection, scope: Scope, body: bytes) -> Preview:
-    """Show what a worker would make of this stored body, if its order stays as it is now."""
-    payload = parse_object(body)
-    if payload["event"] in WARNING_EVENTS:
-        return Preview("The warning goes to its destinations, however late, if it is valid. No money moves.")
-    if payload["event"] not in FUNDS_EVENTS:
-        return Preview("The event is not known, so it opens a case. No money moves.")
-    try:
-        order_no, report = read_funds(payload, scope.environment)
-    except ValueError as error:
-        return Preview(f"The body cannot be used ({error}), so it opens a case. No money moves.")
-    family = find_family(connection, OrderName(scope.agent_code, order_no))
-    if family is None:
-        return Preview(f"No order {order_no} is saved. No money moves unless it gets saved.")
-    if family.order.is_funding:
-        return Preview(f"The Funding order {order_no} is queried, and the platform's answer is booked.")
-    decision = decide(family.order, report, family.partner)
-    summary = f"The callback says that {order_no} is {report.status}."
-    if decision.finding:
-        summary += f" It is a case of the kind {decision.finding}."
-    return preview_changes(connection, family, decision.changed, summary)
+class Forecast:
+    """What the workers would make of callbacks, one after another. A repeat finds its order booked, as it would."""
+
+    def __init__(self, connection: Connection, settings: Settings) -> None:
+        self._connection, self._settings = connection, settings
+        self._booked: dict[int, Order] = {}
+
+    def of(self, scope: Scope, body: bytes, family: Family | None) -> Preview:
+        """Preview the next callback. `family` is its order's, if the caller has read that."""
+        payload = parse_object(body)
+        if payload["event"] in WARNING_EVENTS:
+            return Preview("The warning goes to its destinations, however late, if it is valid. No money moves.")
+        if payload["event"] not in FUNDS_EVENTS:
+            return Preview("The event is not known, so it opens a case. No money moves.")
+        try:
+            order_no, report = read_funds(payload, scope.environment)
+        except ValueError as error:
+            return Preview(f"The body cannot be used ({error}), so it opens a case. No money moves.")
+        if not (family := family or families_named(self._connection, scope.agent_code, [order_no]).get(order_no)):
+            return Preview(f"No order {order_no} is saved. No money moves unless it gets saved.")
+
+        stored = (family.order, family.original, *family.reversals)
+        order, original, *reversals = (self._booked.get(each.id, each) for each in stored)
+        family, says = Family(order, original, reversals), f"The callback says that {order_no} is {report.status}."
+        limit = self._settings.limits(scope).confirm_above
+        is_large = limit is not None and raises_balance_by(order, report, family.partner) > limit
+        if order.scope == scope and (order.is_funding or is_large):
+            why = "It is a Funding order" if order.is_funding else "That is above confirm_above"
+            is_news = report.status not in UNDECIDED and not has_reached(order, report.status)
+            summary = f"{says} {why}, so a query follows, and only the platform's answer is booked."
+            return Preview(summary, money=Money(order.currency, None) if is_news else None)
+
+        decision = decide(order, report, family.partner)
+        self._booked |= {each.id: each for each in decision.changed}
+        summary = f"{says} It is a case of the kind {decision.finding}." if decision.finding else says
+        changes = changes_of(family, decision.changed)
+        preview = Preview(summary if changes else f"{summary} No money moves.", changes)
+        if moving := preview.moving:
+            return preview._replace(
+                money=Money(order.currency, max(moving.available.copy_abs(), moving.held.copy_abs()))
+            )
+        return preview
