@@ -16,8 +16,8 @@ from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.queue import upkeep
 from tests.console.operators import OPERATORS, command
 from tests.console.scenes import dead_order, unsent_orders
-from tests.drill.freezing import frozen
 from tests.harness import bodies
+from tests.harness.freezing import frozen
 
 OTHER = "/console/other/production/"
 CALM, SOON, NOW = "Nothing needs a person", "Something needs a look", "Something needs a person now"

@@ -20,8 +20,8 @@ from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
 from tests.console.operators import HOME, OPERATORS, PASSWORD, Operator, command, words
 from tests.console.scenes import SCENES, failed_messages, preview
-from tests.drill.freezing import frozen
 from tests.harness import bodies
+from tests.harness.freezing import frozen
 from tests.harness.servers import serving
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 import redis.asyncio as redis
 
 from tests.drill.evidence import Struck
-from tests.drill.freezing import frozen
+from tests.harness.freezing import frozen
 
 
 class Saboteur:

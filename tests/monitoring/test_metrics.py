@@ -9,8 +9,8 @@ from prometheus_client import REGISTRY, generate_latest
 from tallyhook.local.processes import free_port, wait_until
 from tallyhook_workers.periodic_jobs import run_due_jobs
 from tests.harness import bodies
+from tests.harness.scrape import Scrape, samples
 from tests.monitoring.margins import store_margin
-from tests.monitoring.scrape import Scrape, samples
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 

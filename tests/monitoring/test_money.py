@@ -5,9 +5,9 @@ import math
 from tallyhook.doctor.sending import check_sending
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.orders import sending
+from tests.harness.scrape import Scrape
 from tests.harness.site import PRODUCTION
 from tests.monitoring.margins import store_margin
-from tests.monitoring.scrape import Scrape
 
 ODD_NAME = 'Zoë "on call" \\ {nights}'
 

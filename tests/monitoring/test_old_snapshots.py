@@ -9,7 +9,7 @@ from tallyhook.doctor.snapshots import check_snapshots
 from tallyhook.local.postgres import Postgres
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
-from tests.monitoring.scrape import Scrape
+from tests.harness.scrape import Scrape
 
 
 @pytest.fixture(scope="module")

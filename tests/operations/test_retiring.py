@@ -4,7 +4,7 @@ import pytest
 
 from tallyhook_workers.periodic_jobs import run_due_jobs
 from tests.harness import bodies
-from tests.monitoring.test_metrics import Scrape
+from tests.harness.scrape import Scrape
 
 HISTORY = ("orders", "entries", "balances", "notifications", "deliveries", "messages", "cases")
 

@@ -19,8 +19,8 @@ from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.queue.lanes import KILL_SECONDS
 from tallyhook_shared.queue.wakeups import Wakeups
-from tests.drill.freezing import frozen
 from tests.harness import bodies
+from tests.harness.freezing import frozen
 
 DRAIN_SECONDS = {"ingress": 10, "api": 10, "worker": 25, "scheduler": 10}
 SERVERS = ("ingress", "api")
