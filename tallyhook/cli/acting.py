@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
-from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tallyhook.cli.context import CommandContext, EnvironmentOption, MerchantOption, command_actor, open_context
+from tallyhook.cli.context import CommandContext, command_actor
 from tallyhook.cli.output import Operator, Reason, Yes, print_json, print_table, progress, say
+from tallyhook.cli.scoped import scoped_command, with_parameters_of
 from tallyhook.operations.actions.engine.request import ActionRequest
 from tallyhook_shared.domain.views import plain
 
@@ -21,54 +20,40 @@ if TYPE_CHECKING:
 
 StatusOption = Annotated[str, typer.Option("--as", metavar="STATUS", help="SUCCESS, FAILED or REVERSED.")]
 AmountOption = Annotated[str | None, typer.Option(help="What the platform moved, for a transfer-all.")]
-Parser = Callable[..., ActionRequest]
 
 
-def action_command(app: typer.Typer, *, asks: bool = True) -> Callable[[Parser], Parser]:
+def action_command(app: typer.Typer, *, asks: bool = True) -> Callable[[Callable[..., ActionRequest]], None]:
     """Make a command of a function that turns its arguments into a request. It gains the options of all actions.
 
     Without `asks`, an action on one item goes ahead unasked.
     """
 
-    def register(parse: Parser) -> Parser:
+    def register(parse: Callable[..., ActionRequest]) -> None:
         def command(
-            *,
-            reason: Reason,
-            operator: Operator,
-            yes: Yes = False,
-            merchant: MerchantOption = None,
-            environment: EnvironmentOption = None,
-            **own: Any,
+            context: CommandContext, *, reason: Reason, operator: Operator, yes: Yes = False, **own: Any
         ) -> None:
             request, by = parse(**own), command_actor(operator, reason)
-            with open_context(merchant, environment) as context:
-                if request.in_bulk:
-                    _act_in_bulk(context, by, request, yes)
-                else:
-                    _act_on_one(context, by, request, yes or not asks)
+            if request.in_bulk:
+                _act_in_bulk(context, by, request, yes)
+            else:
+                _act_on_one(context, by, request, yes or not asks)
 
-        shared = [each for each in signature(command).parameters.values() if each.kind is Parameter.KEYWORD_ONLY]
-        parameters = [*signature(parse).parameters.values(), *shared]
-        wraps(parse, ("__name__", "__doc__"))(command)
-        command.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in parameters}
-        app.command()(command)
-        return parse
+        scoped_command(app)(with_parameters_of(parse, command))
 
     return register
 
 
-def preview(context: CommandContext, by: "Actor", request: ActionRequest) -> "Preview":
+def preview(context: CommandContext, by: "Actor", request: ActionRequest, *, long: bool = False) -> "Preview":
     from tallyhook.operations.actions.engine import model, runner
 
-    with context.database.transaction(long=True) as connection:
+    with context.database.transaction(long=long) as connection:
         return runner.preview(model.Context(connection, context.settings, context.scope, by), request)
 
 
-def act(context: CommandContext, by: "Actor", request: ActionRequest) -> "Done":
+def act(context: CommandContext, by: "Actor", request: ActionRequest, *, long: bool = False) -> "Done":
     from tallyhook.operations.actions.engine import model, runner
 
-    with context.database.transaction(long=True) as connection:
+    with context.database.transaction(long=long) as connection:
         return runner.act(model.Context(connection, context.settings, context.scope, by), request)
 
 

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 import typer
 
 from tallyhook.cli.acting import AmountOption, StatusOption, action_command
-from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_context
+from tallyhook.cli.context import CommandContext, JsonOption
 from tallyhook.cli.output import Cursor, Limit, print_fields, print_json, print_page, print_table, say
+from tallyhook.cli.scoped import scoped_command
 from tallyhook.cli.timelines import event_view, print_events
 from tallyhook.operations.actions.engine.request import ActionRequest, read_verdict
 from tallyhook_shared.domain.cases import CaseKind
@@ -22,36 +23,33 @@ Revision = Annotated[
 ]
 
 
-@app.command("list")
+@scoped_command(app, "list")
 def list_(
+    context: CommandContext,
     state: Annotated[Literal["open", "closed", "all"], typer.Option()] = "open",
     kind: Annotated[CaseKind | None, typer.Option(metavar="KIND", help="Only this kind, such as dead_order.")] = None,
     limit: Limit = 50,
     cursor: Cursor = None,
-    merchant: MerchantOption = None,
-    environment: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List cases, newest first."""
     from tallyhook_shared.cases.store import list_cases
     from tallyhook_shared.database.pages import PageRequest
 
-    with open_context(merchant, environment) as context, context.database.transaction() as connection:
+    with context.database.transaction() as connection:
         page = list_cases(connection, context.scope, PageRequest(limit, cursor), state, kind)
     columns = ("id", "kind", "order_no", "opened_at", "detail" if state == "open" else "resolution")
     items = plain(page.items)
     print_page(items, page.next_cursor, columns, title=f"Cases of {context.where}", as_json=as_json)
 
 
-@app.command()
-def show(
-    id: CaseId, merchant: MerchantOption = None, environment: EnvironmentOption = None, as_json: JsonOption = False
-) -> None:
+@scoped_command(app)
+def show(context: CommandContext, id: CaseId, as_json: JsonOption = False) -> None:
     """Show a case: what differs, the evidence, and the actions that fit."""
     from tallyhook.operations.actions.case_file import read_case
     from tallyhook.operations.lookups.differences import hidden_differences
 
-    with open_context(merchant, environment) as context, context.database.transaction() as connection:
+    with context.database.transaction() as connection:
         file = read_case(connection, context.settings, context.scope, id)
     view = plain(file.case) | context.scope._asdict()
     view |= {"order_status": file.order and file.order.status, "note": file.note, "revision": file.revision}

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from tallyhook.cli.acting import act, make_plan, report, run_plan
-from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, command_actor, open_context
+from tallyhook.cli.context import CommandContext, JsonOption, command_actor
 from tallyhook.cli.output import Operator, Reason, Yes, print_json, print_page, say
+from tallyhook.cli.scoped import scoped_command
 from tallyhook.operations.actions.engine.request import ActionRequest
 from tallyhook_shared.errors import Refused
 
@@ -20,26 +21,26 @@ _UNCONFIRMED = (
 )
 
 
-@app.command("list")
-def list_(merchant: MerchantOption = None, env: EnvironmentOption = None, as_json: JsonOption = False) -> None:
+@scoped_command(app, "list")
+def list_(context: CommandContext, as_json: JsonOption = False) -> None:
     """List destinations with their health and their undelivered messages."""
     from tallyhook_shared.messages.destinations import DestinationStatus, list_destinations
 
-    with open_context(merchant, env) as (settings, scope, database), database.transaction() as connection:
+    settings, scope, database = context
+    with database.transaction() as connection:
         listed = list_destinations(connection, settings, scope)
     rows = [each._asdict() | ({} if as_json else {"types": ", ".join(each.types)}) for each in listed]
     print_page(rows, None, DestinationStatus._fields, title="Destinations", as_json=as_json)
 
 
-@app.command("test")
+@scoped_command(app, "test")
 def try_(
+    context: CommandContext,
     name: Name,
     *,
     operator: Operator,
     user: Annotated[str | None, typer.Option(metavar="USER_ID", help="Send a reminder to this user's contact.")] = None,
     contact: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Or to these values.")] = None,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Send a test message now, and exit 1 if it fails. What a Python handler writes is rolled back."""
@@ -52,17 +53,17 @@ def try_(
     if not all("=" in each for each in contact or ()):
         raise Refused("INVALID_CONTACT", "--contact takes NAME=VALUE, as in email=you@example.com")
     values = dict(each.split("=", 1) for each in contact or ())
-    with open_context(merchant, env) as (settings, scope, database):
-        destination = find_destination(settings, scope, name)
-        with database.transaction() as connection:
-            if recovery := gate.read(connection, settings):
-                raise Refused("RECOVERING", f"no test message was sent. {recovery.summary}")
-            if user is not None:
-                if (saved := read_contacts(connection, scope, [user]).get(user)) is None:
-                    raise Refused("NO_CONTACT", f"the user {user} has no contact")
-                values = saved | values
-            record_action(connection, scope, command_actor(operator, "a test"), "test destination", name)
-        receipt = send_trial(database, scope, name, destination, values)
+    settings, scope, database = context
+    destination = find_destination(settings, scope, name)
+    with database.transaction() as connection:
+        if recovery := gate.read(connection, settings):
+            raise Refused("RECOVERING", f"no test message was sent. {recovery.summary}")
+        if user is not None:
+            if (saved := read_contacts(connection, scope, [user]).get(user)) is None:
+                raise Refused("NO_CONTACT", f"the user {user} has no contact")
+            values = saved | values
+        record_action(connection, scope, command_actor(operator, "a test"), "test destination", name)
+    receipt = send_trial(database, scope, name, destination, values)
     works = receipt.state == "delivered"
     confirmed = works and is_confirmed(destination)
     line = f"{name} took the test message." if confirmed else f"{name} {_UNCONFIRMED}"
@@ -71,40 +72,27 @@ def try_(
     raise typer.Exit(0 if works else 1)
 
 
-@app.command()
-def pause(
-    name: Name,
-    reason: Reason,
-    operator: Operator,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@scoped_command(app)
+def pause(context: CommandContext, name: Name, reason: Reason, operator: Operator, as_json: JsonOption = False) -> None:
     """Stop sending to a destination. Its messages wait."""
-    _set_paused(name, reason, operator, merchant, env, as_json, paused=True)
+    _set_paused(context, name, reason, operator, as_json, paused=True)
 
 
-@app.command()
+@scoped_command(app)
 def resume(
-    name: Name,
-    reason: Reason,
-    operator: Operator,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
-    as_json: JsonOption = False,
+    context: CommandContext, name: Name, reason: Reason, operator: Operator, as_json: JsonOption = False
 ) -> None:
     """Send to a destination again after a pause or a Retry-After, its backlog included."""
-    _set_paused(name, reason, operator, merchant, env, as_json, paused=False)
+    _set_paused(context, name, reason, operator, as_json, paused=False)
 
 
-@app.command()
+@scoped_command(app)
 def move(
+    context: CommandContext,
     old: Annotated[str, typer.Argument(help="The name that the messages are under.")],
     new: Name,
     reason: Reason,
     operator: Operator,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Give a destination's undelivered messages to another, as after a rename."""
@@ -112,41 +100,35 @@ def move(
     from tallyhook_shared.queue.channels import destination_channel
 
     request = ActionRequest("move messages", destination=old, new_destination=new)
-    with open_context(merchant, env) as context:
-        moved = act(context, command_actor(operator, reason), request).changed
-        with context.database.transaction(long=True) as connection:
-            left = count_messages(connection, destination_channel(context.scope, old))
+    moved = act(context, command_actor(operator, reason), request, long=True).changed
+    with context.database.transaction(long=True) as connection:
+        left = count_messages(connection, destination_channel(context.scope, old))
     why = f" Still waiting: {left}, which are being sent, or which {new} does not take or has already." if left else ""
     _report({"moved": moved, "left": left}, f"Moved to {new}: {moved}.{why}", as_json)
 
 
-@app.command()
+@scoped_command(app)
 def discard(
+    context: CommandContext,
     name: Annotated[str, typer.Argument(help="The name that the messages are under.")],
     reason: Reason,
     operator: Operator,
     yes: Yes = False,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Stop trying the messages that wait for a destination. They are counted first, and kept as failed."""
     by = command_actor(operator, reason)
-    with open_context(merchant, env) as context:
-        plan = make_plan(context, by, ActionRequest("discard messages", destination=name))
-        typer.echo(f"Messages waiting: {plan.items}", err=True)
-        if plan.items and not yes:
-            typer.confirm("Discard them?", abort=True, err=True)
-        plan = run_plan(context, by, plan)
+    plan = make_plan(context, by, ActionRequest("discard messages", destination=name))
+    typer.echo(f"Messages waiting: {plan.items}", err=True)
+    if plan.items and not yes:
+        typer.confirm("Discard them?", abort=True, err=True)
+    plan = run_plan(context, by, plan)
     report(plan, as_json and {"discarded": plan.done})
 
 
-def _set_paused(
-    name: str, reason: str, who: str, merchant: str | None, env: EnvironmentOption, as_json: bool, *, paused: bool
-) -> None:
+def _set_paused(context: CommandContext, name: str, reason: str, who: str, as_json: bool, *, paused: bool) -> None:
     request = ActionRequest("pause destination" if paused else "resume destination", destination=name)
-    with open_context(merchant, env) as context:
-        changed = act(context, command_actor(who, reason), request).changed
+    changed = act(context, command_actor(who, reason), request).changed
     line = f"{name} {'is now' if changed else 'was already'} {'paused' if paused else 'running'}."
     _report({"destination": name, "paused": paused}, line, as_json)
 

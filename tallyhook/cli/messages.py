@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from tallyhook.cli.acting import make_plan, report, run_plan
-from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, command_actor, open_context
+from tallyhook.cli.context import CommandContext, JsonOption, command_actor
 from tallyhook.cli.output import Cursor, Limit, Operator, Reason, Yes, print_fields, print_json, print_page
+from tallyhook.cli.scoped import scoped_command
 from tallyhook.operations.actions.engine.request import ActionRequest
 from tallyhook_shared.domain.views import plain
 from tallyhook_shared.errors import Refused
@@ -29,42 +30,42 @@ _ID_HELP = "The number in the list, or a msg_… id for its copy to each destina
 _COLUMNS = ("id", "created_at", "type", "destination", "state", "attempts", "order_no", "user_id", "last_error")
 
 
-@app.command("list")
+@scoped_command(app, "list")
 def list_(
+    context: CommandContext,
     state: Annotated[Literal["pending", Finished] | None, typer.Option()] = None,
     destination: DestinationOption = None,
     type: Type = None,
     order_no: OrderOption = None,
     limit: Limit = 50,
     cursor: Cursor = None,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List messages, newest first."""
     from tallyhook_shared.database.pages import PageRequest
     from tallyhook_shared.messages.store import MessageFilter, list_messages
 
-    with open_context(merchant, env) as (_, scope, database), database.transaction() as connection:
+    _, scope, database = context
+    with database.transaction() as connection:
         page = list_messages(
             connection, scope, PageRequest(limit, cursor), MessageFilter(state, destination, type, order_no)
         )
     print_page(plain(page.items), page.next_cursor, _COLUMNS, title="Messages", as_json=as_json)
 
 
-@app.command()
+@scoped_command(app)
 def show(
+    context: CommandContext,
     id: Annotated[str, typer.Argument(help=_ID_HELP)],
     destination: DestinationOption = None,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a message with its body."""
     from tallyhook_shared.database.pages import PageRequest
     from tallyhook_shared.messages.store import MessageFilter, list_messages, read_body
 
-    with open_context(merchant, env) as (_, scope, database), database.transaction() as connection:
+    _, scope, database = context
+    with database.transaction() as connection:
         copies = list_messages(
             connection, scope, PageRequest(), _with_id(MessageFilter(destination=destination), id)
         ).items
@@ -81,8 +82,9 @@ def show(
     print_json(json.loads(body, parse_float=str))
 
 
-@app.command()
+@scoped_command(app)
 def replay(
+    context: CommandContext,
     id: Annotated[str | None, typer.Argument(help=_ID_HELP)] = None,
     *,
     reason: Reason,
@@ -92,8 +94,6 @@ def replay(
     type: Type = None,
     order_no: OrderOption = None,
     yes: Yes = False,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Send one message again, or all that match. More than one are counted first."""
@@ -101,17 +101,16 @@ def replay(
     from tallyhook_shared.messages.store import MessageFilter
 
     by, which = command_actor(operator, reason), _with_id(MessageFilter(state, destination, type, order_no), id)
-    with open_context(merchant, env) as context:
-        if destination is not None:
-            find_destination(context.settings, context.scope, destination)
-        plan = make_plan(context, by, ActionRequest("replay", **which._asdict()))
-        if id is not None and not plan.items:
-            raise Refused("NOT_REPLAYABLE", f"message {id} is unknown, still pending, or its destination is gone")
-        if plan.items > (0 if id is None else 1):
-            typer.echo(f"Messages to send again: {plan.items}", err=True)
-            if not yes:
-                typer.confirm("Replay them?", abort=True, err=True)
-        plan = run_plan(context, by, plan)
+    if destination is not None:
+        find_destination(context.settings, context.scope, destination)
+    plan = make_plan(context, by, ActionRequest("replay", **which._asdict()))
+    if id is not None and not plan.items:
+        raise Refused("NOT_REPLAYABLE", f"message {id} is unknown, still pending, or its destination is gone")
+    if plan.items > (0 if id is None else 1):
+        typer.echo(f"Messages to send again: {plan.items}", err=True)
+        if not yes:
+            typer.confirm("Replay them?", abort=True, err=True)
+    plan = run_plan(context, by, plan)
     report(plan, as_json and {"replayed": plan.done})
 
 

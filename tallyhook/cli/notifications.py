@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 import typer
 
 from tallyhook.cli.acting import action_command
-from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_context
+from tallyhook.cli.context import CommandContext, JsonOption
 from tallyhook.cli.output import Cursor, Limit, check_name, print_fields, print_json, print_page
+from tallyhook.cli.scoped import scoped_command
 from tallyhook.cli.timelines import base64, event_view, print_events
 from tallyhook.operations.actions.engine.request import ActionRequest
 from tallyhook_shared.domain.views import plain
@@ -14,34 +15,31 @@ from tallyhook_shared.domain.views import plain
 app = typer.Typer(help="The callbacks that were received.")
 
 
-@app.command("list")
+@scoped_command(app, "list")
 def list_(
+    context: CommandContext,
     state: Annotated[Literal["pending", "processed", "parked", "failed"] | None, typer.Option()] = None,
     order_no: Annotated[str | None, typer.Option("--order", callback=check_name, help="Only about this order.")] = None,
     limit: Limit = 50,
     cursor: Cursor = None,
-    merchant: MerchantOption = None,
-    environment: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List notifications, newest first."""
     from tallyhook_shared.database.pages import PageRequest
     from tallyhook_shared.notifications.store import list_notifications
 
-    with open_context(merchant, environment) as context, context.database.transaction() as connection:
+    with context.database.transaction() as connection:
         page = list_notifications(connection, context.scope, PageRequest(limit, cursor), state, order_no)
     items, columns = plain(page.items), ("key", "event", "order_no", "state", "note", "received_at")
     print_page(items, page.next_cursor, columns, title=f"Notifications of {context.where}", as_json=as_json)
 
 
-@app.command()
-def show(
-    key: str, merchant: MerchantOption = None, environment: EnvironmentOption = None, as_json: JsonOption = False
-) -> None:
+@scoped_command(app)
+def show(context: CommandContext, key: str, as_json: JsonOption = False) -> None:
     """Show a notification with its exact body, its deliveries and what became of it."""
     from tallyhook.operations.lookups.timeline import notification_story
 
-    with open_context(merchant, environment) as context, context.database.transaction() as connection:
+    with context.database.transaction() as connection:
         story = notification_story(connection, context.scope, key)
     view = context.scope._asdict() | plain(story.notification)
     if as_json:

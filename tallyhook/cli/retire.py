@@ -25,7 +25,9 @@ def retire(
     by, settings, request = command_actor(operator, reason), load_settings(), ActionRequest("retire")
     with open_database(settings) as database:
         contexts = [CommandContext(settings, Scope(agent_code, each), database) for each in ENVIRONMENTS]
-        left = [(context, shown) for context in contexts if (shown := preview(context, by, request)).warnings]
+        left = [
+            (context, shown) for context in contexts if (shown := preview(context, by, request, long=True)).warnings
+        ]
         if not left:
             raise Refused("UNKNOWN_MERCHANT", f"no work, case, open order or balance has the agent code {agent_code}")
         for context, shown in left:
@@ -36,4 +38,4 @@ def retire(
         if left and not yes:
             typer.confirm("Go ahead?", abort=True)
         for context, shown in left:
-            say(act(context, by, request._replace(revision=shown.revision)).detail)
+            say(act(context, by, request._replace(revision=shown.revision), long=True).detail)
