@@ -179,6 +179,7 @@ def test_unconfirmed_and_disputed_results_are_shown(site, cli):
 def test_an_order_from_a_restored_backup_is_resent_only_by_its_number(site, cli):
     site.save("WD-1", submit=True)
     cli("after-restore")
+    cli.act("recovery", "finish", "--force", "--yes")
     site.work()
 
     assert "WD-1: it was undecided in a restored backup" in cli.act("orders", "resend", "--all", "--yes")

@@ -199,10 +199,10 @@ def test_failing_a_reversal_leaves_its_confirmed_original_confirmed_and_unsettle
 
 def test_an_entry_stores_the_operator_or_token_whose_action_posted_it(site, cli):
     site.fund("100")
-    site.save("DP-1", "IN", "40", submit=True)
-    site.save("DP-2", "IN", "40", submit=True)
     site.save("WD-1")
     site.deliver(bodies.funds("WD-1"))
+    site.save("DP-1", "IN", "40", submit=True)
+    site.save("DP-2", "IN", "40", submit=True)
     site.reverse("RV-1", "WD-1")
 
     cli("orders", "cancel", "DP-1", "--operator", "day", "--reason", "r", "--yes")

@@ -35,8 +35,7 @@ class Dismiss(CaseAction):
         case = item.case
         assert case
         stake = stake_of(item, case.order_no) if case.order_no and case.kind in _AGAINST_THE_PLATFORM else None
-        money, warning = self._given_up(item, stake)
-        warnings = [warning] if warning else []
+        money, warnings = self._given_up(item, stake)
         if case.kind == "refused_delivery" and not self.request.in_bulk:
             conflict = conflict_of(self.context, item.refusal)
             warnings += [f"Its {field} is {new}, and the stored callback's is {old}." for field, old, new in conflict]
@@ -62,23 +61,30 @@ class Dismiss(CaseAction):
     def _counted(self) -> set[str]:
         return set()
 
-    def _given_up(self, item: Item, stake: Stake | None) -> tuple[Money | None, str | None]:
-        """Find the money that nobody is reminded of once the case is closed, and a sentence about it."""
+    def _given_up(self, item: Item, stake: Stake | None) -> tuple[Money | None, list[str]]:
+        """Find the money that nobody is reminded of once the case is closed, and say so."""
+        money, said = None, []
         if item.family and not item.order.is_final:
             money = Money(item.order.currency, item.order.amount)
             how = "held" if position(item.family.original).held else "unbooked"
-            return money, f"The order stays undecided, and {describe_sum([money])} stays {how}."
+            said.append(f"The order stays undecided, and {describe_sum([money])} stays {how}.")
         if stake and stake.currency:
             money = Money(stake.currency, stake.amount)
-            return money, f"The books stay as they are: the platform's word on {describe_sum([money])} stays unbooked."
-        if stake:
-            return None, f"Whatever the platform moved for {stake.order_no} stays unbooked."
-        if source := item.callback or item.refusal:
-            with suppress(ValueError):
-                if (payload := parse_object(source.body)).get("event") in tuple(FUNDS_EVENTS):
-                    _, report = read_funds(payload, source.environment)
-                    is_booked = item.family and has_reached(item.order, report.status)
-                    if report.currency and report.status in MOVED_MONEY and not is_booked:
-                        money = Money(report.currency, report.amount)
-                        return money, f"The callback's {describe_sum([money])} stays unbooked."
-        return None, None
+            said.append(f"The books stay as they are: the platform's word on {describe_sum([money])} stays unbooked.")
+        elif stake:
+            said.append(f"Whatever the platform moved for {stake.order_no} stays unbooked.")
+        elif not money and (money := _unbooked_callback(item)):
+            said.append(f"The callback's {describe_sum([money])} stays unbooked.")
+        return money, said
+
+
+def _unbooked_callback(item: Item) -> Money | None:
+    """Find the money that a case's callback says has moved, unless its order has that result already."""
+    if source := item.callback or item.refusal:
+        with suppress(ValueError):
+            if (payload := parse_object(source.body)).get("event") in tuple(FUNDS_EVENTS):
+                _, report = read_funds(payload, source.environment)
+                is_booked = item.family and has_reached(item.order, report.status)
+                if report.currency and report.status in MOVED_MONEY and not is_booked:
+                    return Money(report.currency, report.amount)
+    return None
