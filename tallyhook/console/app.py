@@ -11,19 +11,7 @@ from tallyhook.console.access import Permission
 from tallyhook.console.answers import redirect
 from tallyhook.console.guards import HEADERS
 from tallyhook.console.login import login_routes
-from tallyhook.console.pages import (
-    acting,
-    actions,
-    bulk,
-    cases,
-    messages,
-    month_end,
-    notifications,
-    orders,
-    proposals,
-    start,
-    users,
-)
+from tallyhook.console.pages import acting, actions, bulk, month_end, proposals, records, start, users
 from tallyhook.console.rendering import render
 from tallyhook.console.requests import ConsoleRequest
 from tallyhook.console.routing import ConsoleRoute, Form, Page
@@ -45,20 +33,20 @@ def _acts(page: str, *names: str) -> Iterator[Page | Form]:
 VIEWS: tuple[Page | Form, ...] = (
     Page("", VIEW, start.overview),
     Page("search", VIEW, start.search),
-    Page("orders", VIEW, orders.listing),
-    Page("order", VIEW, orders.one),
+    Page("orders", VIEW, records.orders),
+    Page("order", VIEW, records.order),
     *_acts("order", "query", "resend", "cancel", "settle"),
     Page("sending", VIEW, acting.sending),
     Form("sending/pause", ACT, partial(acting.change_sending, "pause sending")),
     Form("sending/resume", ACT, partial(acting.change_sending, "resume sending")),
     Page("user", VIEW, users.one),
-    Page("notifications", VIEW, notifications.listing),
-    Page("notification", VIEW, notifications.one),
-    Page("notification/body", VIEW, notifications.body),
+    Page("notifications", VIEW, records.notifications),
+    Page("notification", VIEW, records.notification),
+    Page("notification/body", VIEW, records.notification_body),
     *_acts("notification", "retry_notifications"),
-    Page("refusal", VIEW, notifications.refusal),
-    Page("cases", VIEW, cases.listing),
-    Page("case", VIEW, cases.one),
+    Page("refusal", VIEW, records.refusal),
+    Page("cases", VIEW, records.cases),
+    Page("case", VIEW, records.case),
     *_acts("case", "query", "retry_cases", "admit", "resend", "settle", "dismiss"),
     Page("bulk", ACT, bulk.choose),
     Page("retry", ACT, partial(bulk.choose, only_retries=True)),
@@ -75,8 +63,8 @@ VIEWS: tuple[Page | Form, ...] = (
     Page("month-end", VIEW, month_end.show),
     Page("month-end/report.csv", VIEW, month_end.report_file),
     Page("month-end/entries.csv", VIEW, month_end.entries_file),
-    Page("messages", VIEW, messages.listing),
-    Page("message", VIEW, messages.one),
+    Page("messages", VIEW, records.messages),
+    Page("message", VIEW, records.message),
     Page("replay", ACT, partial(bulk.confirm, action="replay")),
 )
 

@@ -1,0 +1,116 @@
+"""The lists of orders, cases, notifications and messages, and the page of one of each."""
+
+from typing import get_args
+
+from starlette.responses import Response
+
+from tallyhook.console.guards import HEADERS
+from tallyhook.console.requests import ConsoleRequest
+from tallyhook.operations.actions.case_file import read_case
+from tallyhook.operations.actions.engine.request import ActionRequest
+from tallyhook.operations.actions.engine.runner import why_not
+from tallyhook.operations.actions.settle import settleable_as
+from tallyhook.operations.lookups.timeline import notification_story, order_timeline, refusal_story
+from tallyhook_shared.cases.store import CaseState, list_cases
+from tallyhook_shared.database.pages import PageRequest
+from tallyhook_shared.domain.cases import CaseKind
+from tallyhook_shared.domain.deliveries import MessageState
+from tallyhook_shared.domain.messages import MessageType
+from tallyhook_shared.domain.orders import Status
+from tallyhook_shared.domain.rules import position
+from tallyhook_shared.errors import Refused
+from tallyhook_shared.messages import store as message_store
+from tallyhook_shared.notifications.store import State, list_notifications, read_body, require_notification
+from tallyhook_shared.orders.families import families_of
+from tallyhook_shared.orders.store import list_orders
+
+
+def orders(request: ConsoleRequest) -> Response:
+    with request.database.transaction() as connection:
+        filters = request.choice("status", Status), request.name(connection, "user")
+        page = list_orders(
+            connection, request.scope, request.page_request, *filters, unconfirmed="unconfirmed" in request.fields
+        )
+    return request.show("orders", page=page, statuses=get_args(Status))
+
+
+def order(request: ConsoleRequest) -> Response:
+    with request.database.transaction() as connection:
+        timeline = order_timeline(connection, request.scope, request.text("no"))
+        order = timeline.order
+        settle_as = order and settleable_as(families_of(connection, [order])[0])
+        offers = [
+            action
+            for action in (("resend", "cancel") if order and not order.is_final else ())
+            if not why_not(request.context(connection), ActionRequest(action, order_no=timeline.order_no))
+        ]
+    values = {"position": order and position(order), "settle_as": settle_as, "offers": offers}
+    return request.show("order", timeline=timeline, **values)
+
+
+def cases(request: ConsoleRequest) -> Response:
+    state: CaseState = request.choice("state", CaseState) or "open"
+    with request.database.transaction() as connection:
+        page = list_cases(connection, request.scope, request.page_request, state, request.choice("kind", CaseKind))
+    return request.show("cases", page=page, states=get_args(CaseState), kinds=get_args(CaseKind))
+
+
+def case(request: ConsoleRequest) -> Response:
+    with request.database.transaction() as connection:
+        file = read_case(connection, request.settings, request.scope, request.number("id"))
+    return request.show("case", file=file)
+
+
+def notifications(request: ConsoleRequest) -> Response:
+    with request.database.transaction() as connection:
+        filters = request.choice("state", State), request.name(connection, "order")
+        page = list_notifications(connection, request.scope, request.page_request, *filters)
+    return request.show("notifications", page=page, states=get_args(State))
+
+
+def notification(request: ConsoleRequest) -> Response:
+    with request.database.transaction() as connection:
+        story = notification_story(connection, request.scope, request.text("key"))
+    return request.show("notification", story=story)
+
+
+def refusal(request: ConsoleRequest) -> Response:
+    """Show the refused requests that have a key, or one by its id: a body that cannot be read has no key."""
+    which = {"id": request.number("id")} if "id" in request.fields else {"key": request.text("key")}
+    with request.database.transaction() as connection:
+        events = refusal_story(connection, request.scope, **which)
+    return request.show("refusal", events=events)
+
+
+def notification_body(request: ConsoleRequest) -> Response:
+    """Give the body as a download, because a page must spell out some bytes and a browser must interpret none."""
+    with request.database.transaction() as connection:
+        notification = require_notification(connection, request.scope, request.text("key"))
+        exact = read_body(connection, notification.id)
+    if exact is None:
+        raise Refused("NOT_FOUND", f"the body of {notification.key} has been pruned")
+    disposition = f'attachment; filename="{request.scope.environment}-{notification.body_sha256.hex()[:12]}.json"'
+    return Response(exact, 200, HEADERS | {"content-disposition": disposition}, "application/octet-stream")
+
+
+def messages(request: ConsoleRequest) -> Response:
+    with request.database.transaction() as connection:
+        state, type = request.choice("state", MessageState), request.choice("type", MessageType)
+        which = message_store.MessageFilter(
+            state, request.optional("destination"), type, request.name(connection, "order")
+        )
+        page = message_store.list_messages(connection, request.scope, request.page_request, which)
+    choices = {"states": get_args(MessageState), "types": get_args(MessageType)}
+    return request.show("messages", page=page, destinations=request.settings.destinations(request.scope), **choices)
+
+
+def message(request: ConsoleRequest) -> Response:
+    id = request.number("id")
+    with request.database.transaction() as connection:
+        found = message_store.list_messages(
+            connection, request.scope, PageRequest(1), message_store.MessageFilter(id=id)
+        ).items
+        if not found:
+            raise Refused("NOT_FOUND", f"there is no {request.scope.environment} message {id}; old ones are pruned")
+        body = message_store.read_body(connection, id)
+    return request.show("message", message=found[0], body=body)
