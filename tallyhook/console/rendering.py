@@ -10,6 +10,7 @@ from starlette.responses import HTMLResponse
 
 from tallyhook.console.guards import HEADERS
 from tallyhook.console.receipts import new_form_id
+from tallyhook.operations.actions.engine.model import action_named
 from tallyhook.operations.lookups.differences import hidden_differences
 from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.text import printable
@@ -80,7 +81,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals.update(new_form_id=new_form_id, hidden_differences=hidden_differences)
+_TEMPLATES.globals.update(new_form_id=new_form_id, hidden_differences=hidden_differences, action_named=action_named)
 _TEMPLATES.filters.update(
     verbatim=_verbatim,
     marked_spaces=_marked_spaces,

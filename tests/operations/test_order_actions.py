@@ -3,9 +3,10 @@
 import pytest
 
 from tallyhook.operations.actions.cancel import Cancel
+from tallyhook.operations.actions.engine.runner import take_lock
 from tallyhook.simulator import Step
 from tests.harness import bodies
-from tests.harness.acting import act, plan_for, run
+from tests.harness.acting import act, acting, plan_for, run
 from tests.operations.scenes import lose
 
 
@@ -219,3 +220,11 @@ def test_a_wrong_settle_is_warned_of_and_its_correction_leaves_no_gross_transfer
     lines = cli.json("ledger", "report", "--by-direction")["items"]
     totals = {each["line"]: each["total"] for each in lines if each["direction"] == direction}
     assert totals == {"transfer": "0"} | ({"hold": "0"} if direction == "IN" else {})
+
+
+def test_a_backends_cancel_does_not_wait_for_an_operator(site):
+    site.save("WD-1", submit=True)
+
+    with acting(site) as context:
+        take_lock(context)
+        assert site.post("/orders/WD-1/cancel", {"reason": "the user's wish"})["status"] == "FAILED"

@@ -11,6 +11,7 @@ from tallyhook_shared.queue import tasks
 
 class Abandon(OrderAction):
     name, participle, refusal_code = "abandon", "abandoned", "NOT_ABANDONABLE"
+    waits_for_operators = False
 
     def examine(self, item: Item) -> Preview | str:
         order = item.order

@@ -15,6 +15,7 @@ from tallyhook_shared.queue import tasks
 
 class Cancel(OrderAction):
     name, participle, refusal_code = "cancel", "cancelled", "NOT_CANCELLABLE"
+    waits_for_operators = False
     bulk = Bulk("cancel", "orders", "Cancelled", "Each order fails, is never sent, and has any hold released.")
 
     def examine(self, item: Item) -> Preview | str:

@@ -4,7 +4,7 @@ Only the console calls this, because only there is an operator's name proved by 
 """
 
 from tallyhook.operations.actions.engine import plans, runner
-from tallyhook.operations.actions.engine.model import Context, revision_of
+from tallyhook.operations.actions.engine.model import Context, action_named, revision_of
 from tallyhook.operations.actions.engine.plans import Plan
 from tallyhook.operations.actions.engine.previews import Preview, describe_sum
 from tallyhook.operations.actions.engine.request import ActionRequest, Verdict
@@ -42,14 +42,14 @@ def preview_approval(context: Context, proposal: Proposal) -> Preview:
     if proposal.plan_id:
         plan = plans.read_plan(context.connection, context.scope, proposal.plan_id)
         if changed := runner.find_changed(context, plan):
-            raise _stale(f"{changed.name} has changed")
+            raise _stale(proposal, f"{changed.name} has changed")
         return Preview(f"{plan.summary}.", warnings=[plan.action.effect])
     try:
         preview = runner.preview(context, _request(proposal))
     except Refused as refused:
-        raise _stale(refused.message) from None
+        raise _stale(proposal, f"{proposal.order_no} or its case has changed", f" ({refused.message})") from None
     if preview.stake_revision != proposal.revision:
-        raise _stale(f"{proposal.order_no} has changed")
+        raise _stale(proposal, f"{proposal.order_no} has changed")
     return preview
 
 
@@ -59,7 +59,8 @@ def approve(context: Context, id: int) -> Plan | None:
     runner.take_lock(context)
     proposal = read_proposal(connection, scope, id)
     if by.operator == proposal.proposer:
-        raise Refused("OWN_PROPOSAL", "you proposed this, so another operator must approve it")
+        what = action_named(proposal.action).proposed_as
+        raise Refused("OWN_PROPOSAL", f"you proposed this {what}, so another operator must approve it")
     context = context._replace(by=by._replace(proposer=proposal.proposer))
     _log(context, proposal, "approve")  # before the preview, since it changes a case's revision
     preview = preview_approval(context, proposal)
@@ -112,5 +113,6 @@ def _require_waiting(proposal: Proposal) -> None:
         raise Refused("CLOSED", f"proposal {proposal.id} was {proposal.state} by {proposal.decided_by}")
 
 
-def _stale(what: str) -> Refused:
-    return Refused("STALE", f"this is no longer as it was proposed, so it cannot be approved ({what}): reject it")
+def _stale(proposal: Proposal, what: str, how: str = "") -> Refused:
+    since = f"since this {action_named(proposal.action).proposed_as} was proposed{how}"
+    return Refused("STALE", f"{what} {since}, so it cannot be approved: reject it")

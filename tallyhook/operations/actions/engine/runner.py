@@ -54,8 +54,10 @@ def preview(context: Context, request: ActionRequest) -> Preview:
 
 def act(context: Context, request: ActionRequest) -> Done:
     """Act on one item, and say what was done. Raises Refused as `preview` does, and if it must be proposed."""
-    take_lock(context)
+    require_reason(context.by)
     action = _start(context, request)
+    if action.waits_for_operators:
+        take_lock(context)
     (examined,), done = _carry_out(action, {action.find(): request.revision})
     shown = _require_ready(action, examined)
     return done[0] if done else Done(shown.summary, changed=0)
@@ -126,10 +128,7 @@ def find_changed(context: Context, plan: Plan) -> PlannedItem | None:
 
 
 def take_lock(context: Context) -> None:
-    """Let operators act one at a time. A token acts only on an order, whose own lock will do, and waits for nobody."""
-    require_reason(context.by)
-    if context.by.source != "token":
-        lock_operator_actions(context.connection, context.scope.agent_code)
+    lock_operator_actions(context.connection, context.scope.agent_code)
 
 
 def _why_approval_is_needed(context: Context, stakes: Sequence[Stake]) -> str | None:
