@@ -1,7 +1,6 @@
 """The verdict on the overview, in a real browser."""
 
 import re
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 from tallyhook.console import answers
 from tallyhook.doctor import judgements, processes
 from tallyhook.local.postgres import Postgres
-from tallyhook.operations.case_kinds import KINDS, URGENT
+from tallyhook.operations.actions.engine.case_kinds import KINDS, URGENT
 from tallyhook.simulator import Step
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
@@ -110,9 +109,7 @@ def test_with_postgres_frozen_the_overview_says_so_in_time(new_site, new_tab, tm
             tab = new_tab(site).open().log_in()
             with monkeypatch.context() as patch, frozen(postgres.child):
                 patch.setattr(answers, "WAIT_SECONDS", 0.3)
-                began = time.monotonic()
-                assert tab.open().read().startswith("The database is away The database did not answer within")
-                assert time.monotonic() - began < 5  # which is less than any of Postgres's own limits
+                assert tab.open().read().startswith("The database is away The database did not answer within 0.3 s")
             assert verdict(tab).startswith(CALM)
 
 

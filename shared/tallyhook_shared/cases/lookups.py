@@ -1,4 +1,4 @@
-"""What other packages may ask about cases and proposals, and the read-only SQL that they may put in their queries."""
+"""What other packages may ask about cases, and the read-only SQL that they may put in their queries."""
 
 from collections.abc import Collection, Sequence
 from datetime import timedelta
@@ -12,7 +12,6 @@ from tallyhook_shared.database.statements import IN_SCOPE, execute, rows_as
 from tallyhook_shared.domain.cases import Case, CaseKind
 from tallyhook_shared.domain.scope import Scope
 
-WAITING_PROPOSAL = "decision IS NULL AND created_at > now() - interval '1 day'"
 ORDERS_NAMED = "SELECT order_no, agent_code, environment, opened_at FROM tallyhook.cases"
 
 newest_cases = partial(read_newest, "tallyhook.cases")
@@ -75,9 +74,3 @@ def causes_of_kind(connection: Connection, kind: CaseKind, but: Collection[str])
 def is_dismissed_for(connection: Connection, cause: str, age: timedelta) -> bool:
     select = "SELECT true FROM tallyhook.cases WHERE cause = :cause AND closed_at < now() - :age"
     return bool(execute(connection, select, cause=cause, age=age).scalar())
-
-
-def count_waiting(connection: Connection, scope: Scope) -> int:
-    """Count the proposals that wait for a second operator."""
-    select = f"SELECT count(*) FROM tallyhook.proposals WHERE {WAITING_PROPOSAL} AND {IN_SCOPE}"
-    return int(execute(connection, select, scope).scalar_one())

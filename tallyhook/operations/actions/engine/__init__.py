@@ -1,0 +1,1 @@
+"""What all actions share. Start with `model.Action`, and then `runner`."""
