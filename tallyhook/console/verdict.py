@@ -106,5 +106,5 @@ def _waiting_for_people(connection: Connection, places: list[Place]) -> Iterator
             yield Concern(finding, place.url("messages", state="failed"), place)
         if count := count_waiting(connection, place.scope):
             action = "An operator other than the proposer must approve or reject each within a day."
-            finding = advice(f"Settles that wait for approval: {count:,}", action)
+            finding = advice(f"Proposals that wait for approval: {count:,}", action)
             yield Concern(finding, place.url("proposals", state="waiting"), place)

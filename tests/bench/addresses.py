@@ -10,9 +10,9 @@ from tallyhook.operations.actions.case_file import read_case
 from tallyhook_shared.domain.messages import MessageState
 from tallyhook_shared.domain.orders import Status
 from tallyhook_shared.notifications.store import State
-from tests.console.operators import HOME
-from tests.console.scenes import large_proposal, lost_orders
 from tests.harness import bodies
+from tests.harness.console import HOME
+from tests.harness.scenes import large_proposal, lost_orders
 from tests.harness.site import PRODUCTION, TOKENS
 
 ALL_DELIVERED = "replay?state=delivered"

@@ -27,7 +27,7 @@ from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.ledger.subtotals import sum_next_block
 from tests.bench import addresses
-from tests.console.operators import OPERATORS, Operator
+from tests.harness.console import OPERATORS, Operator
 from tests.harness.history import fill
 from tests.harness.site import TOKENS, Site
 

@@ -5,8 +5,8 @@ import pytest
 
 from tallyhook_workers.passes import Worker
 from tests.console.chromium import chromium
-from tests.console.operators import OPERATORS, Operator
 from tests.console.tabs import PHONE, Tab
+from tests.harness.console import OPERATORS, Operator
 
 
 @pytest.fixture

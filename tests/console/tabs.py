@@ -1,6 +1,6 @@
 """An operator in a real browser, at the width of a phone."""
 
-from tests.console.operators import HOME, PASSWORD
+from tests.harness.console import HOME, PASSWORD
 
 PHONE = {"width": 390, "height": 800}
 

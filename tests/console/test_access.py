@@ -7,8 +7,8 @@ import pytest
 from tallyhook.console.access import Permission
 from tallyhook.console.app import VIEWS, console_routes
 from tallyhook.console.routing import ConsoleRoute, Form
-from tests.console.operators import HOME, PASSWORD, Operator, words
-from tests.console.scenes import SCENES, dead_order, failed_messages, large_proposal, unsent_orders
+from tests.harness.console import HOME, PASSWORD, Operator, words
+from tests.harness.scenes import SCENES, dead_order, failed_messages, large_proposal, unsent_orders
 
 OTHER = "/console/other/production/"
 

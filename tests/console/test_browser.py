@@ -1,9 +1,9 @@
 from tallyhook.console.app import VIEWS
 from tallyhook.console.routing import Page
-from tests.console.operators import HOME, PASSWORD
-from tests.console.scenes import large_proposal, preview
 from tests.console.tabs import PHONE
 from tests.harness import bodies
+from tests.harness.console import HOME, PASSWORD
+from tests.harness.scenes import large_proposal, preview
 
 ORDER = "../<b>DP 1</b>"
 

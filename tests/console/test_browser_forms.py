@@ -4,8 +4,8 @@ import threading
 
 import psycopg
 
-from tests.console.scenes import failed_messages
 from tests.harness import bodies
+from tests.harness.scenes import failed_messages
 
 
 def double_click(tab):

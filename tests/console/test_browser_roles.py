@@ -1,7 +1,7 @@
 """The viewer, the operator of one merchant, and a second operator's approval, in a real browser."""
 
-from tests.console.scenes import dead_order, large_proposal
 from tests.harness import bodies
+from tests.harness.scenes import dead_order, large_proposal
 
 
 def test_a_viewer_reads_a_case_and_its_order_and_is_offered_nothing(site, new_tab):

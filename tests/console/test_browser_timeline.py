@@ -5,9 +5,9 @@ from datetime import datetime
 import pytest
 
 from tallyhook.operations.actions.engine.case_kinds import KINDS
-from tests.console.operators import command
-from tests.console.scenes import dead_order
 from tests.harness import bodies
+from tests.harness.console import command
+from tests.harness.scenes import dead_order
 
 
 def event(tab, text):

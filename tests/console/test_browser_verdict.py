@@ -14,10 +14,10 @@ from tallyhook.simulator import Step
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.queue import upkeep
-from tests.console.operators import OPERATORS, command
-from tests.console.scenes import dead_order, unsent_orders
 from tests.harness import bodies, commands
+from tests.harness.console import OPERATORS, command
 from tests.harness.freezing import frozen
+from tests.harness.scenes import dead_order, unsent_orders
 
 OTHER = "/console/other/production/"
 CALM, SOON, NOW = "Nothing needs a person", "Something needs a look", "Something needs a person now"

@@ -3,9 +3,9 @@
 import html
 import re
 
-from tests.console.operators import HOME, words
-from tests.console.scenes import SCENES, lost_orders, unsent_orders
 from tests.harness import bodies
+from tests.harness.console import HOME, words
+from tests.harness.scenes import SCENES, lost_orders, unsent_orders
 
 
 def test_a_pause_shows_on_every_page_and_resuming_first_shows_what_it_would_send(site, operator):

@@ -18,10 +18,10 @@ from tallyhook.local.postgres import Postgres
 from tallyhook.local.processes import wait_until
 from tallyhook_shared.database.migrate import migrate
 from tallyhook_shared.database.transactions import Database
-from tests.console.operators import HOME, OPERATORS, PASSWORD, Operator, command, words
-from tests.console.scenes import SCENES, failed_messages, preview
 from tests.harness import bodies
+from tests.harness.console import HOME, OPERATORS, PASSWORD, Operator, command, words
 from tests.harness.freezing import frozen
+from tests.harness.scenes import SCENES, failed_messages, preview
 from tests.harness.servers import serving
 
 

@@ -8,7 +8,7 @@ from tallyhook.cli.main import app
 from tallyhook.console.app import VIEWS
 from tallyhook.console.routing import Form
 from tallyhook_shared.errors import Refused
-from tests.console.operators import HOME, OPERATORS, PASSWORD, Operator, operators, words
+from tests.harness.console import HOME, OPERATORS, PASSWORD, Operator, operators, words
 
 
 def is_in(client):

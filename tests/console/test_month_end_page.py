@@ -6,9 +6,9 @@ from tallyhook.console import downloads
 from tallyhook.local.processes import wait_until
 from tallyhook.operations.reports import exports
 from tests.console.chromium import chromium
-from tests.console.operators import HOME, OPERATORS, Operator, words
 from tests.console.tabs import PHONE, Tab
 from tests.harness import bodies, commands
+from tests.harness.console import HOME, OPERATORS, Operator, words
 
 EVER = {"from": "2024-01-01", "to": "2999-01-01", "timezone": "Asia/Singapore"}
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from tallyhook.console.app import VIEWS
 from tallyhook.console.routing import Page
 from tallyhook.operations.actions.engine.case_kinds import KINDS
-from tests.console.operators import HOME, OPERATORS, Operator, words
-from tests.console.scenes import dead_order, large_proposal, preview
 from tests.harness import bodies
+from tests.harness.console import HOME, OPERATORS, Operator, words
+from tests.harness.scenes import dead_order, large_proposal, preview
 
 MARKUP = """<i x="'">{{7*7}}&amp;/../?#"""
 

@@ -1,6 +1,5 @@
 from tallyhook_shared.ledger.statements import actors_of
-from tests.harness import bodies
-from tests.money import operators
+from tests.harness import bodies, operators
 
 
 def test_an_entry_names_the_operator_or_token_that_caused_it_and_a_result_names_nobody(site, commands):

@@ -10,9 +10,8 @@ from tallyhook_shared.queue.tasks import Task
 from tallyhook_workers import periodic_jobs
 from tallyhook_workers.engine.claims import Claims
 from tallyhook_workers.lanes.platform import PlatformCallHandler
-from tests.harness import bodies
+from tests.harness import bodies, operators
 from tests.harness.site import PRODUCTION
-from tests.money import operators
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
 DAY = 86_400

@@ -14,10 +14,10 @@ from tallyhook.local.folder import StackFolder
 from tallyhook.local.postgres import Postgres
 from tallyhook.local.processes import HOST, Child, LocalError, free_port
 from tallyhook.local.redis import Redis
-from tests.console.operators import OPERATORS
 from tests.drill.proxy import Proxy
 from tests.drill.schedule import APIS, INGRESSES, PROCESSES, SCHEDULERS, WORKERS
 from tests.harness import releases
+from tests.harness.console import OPERATORS
 from tests.harness.nginx import Nginx
 
 AGENT_CODE = "SHOP01"

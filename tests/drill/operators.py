@@ -9,9 +9,9 @@ from contextlib import ExitStack, suppress
 import httpx
 
 from tallyhook.local.processes import LocalError
-from tests.console.operators import HOME, Operator
 from tests.drill.cluster import STAFF
 from tests.drill.schedule import APIS
+from tests.harness.console import HOME, Operator
 from tests.harness.evidence import Action
 
 _PATIENCE = 120

@@ -10,10 +10,10 @@ import pytest
 
 from tests.drill.recovery import recovery, too_slow
 from tests.drill.schedule import CALM_SECONDS, NEEDS, ROUND, ROUND_SECONDS, plan
+from tests.harness import operators
 from tests.harness.checker import NO_SILENT_DIFFERENCE, check, unacknowledged
 from tests.harness.evidence import Action, Delivery, Evidence, Struck
 from tests.harness.traffic import Traffic
-from tests.money import operators
 
 WARNING = "(SELECT id FROM tallyhook.notifications WHERE order_no IS NULL ORDER BY id OFFSET {} LIMIT 1)".format
 A_TRANSFER = "(SELECT max(id) FROM tallyhook.entries WHERE order_id IS NOT NULL)"

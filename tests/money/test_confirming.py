@@ -7,9 +7,8 @@ import pytest
 from tallyhook.simulator import Quirks, Step
 from tallyhook_shared.orders import watching
 from tallyhook_shared.platform.client import PlatformClient
-from tests.harness import bodies
+from tests.harness import bodies, operators
 from tests.harness.clock import after, calls, statuses
-from tests.money import operators
 
 HOUR, DAY = 3600, 86_400
 FUNDING = "user-1", "PARTNER_TO_FUNDING", "100"

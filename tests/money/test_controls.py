@@ -15,11 +15,10 @@ from tallyhook_shared.orders.new_orders import OrderRequest
 from tallyhook_shared.platform.client import PlatformClient
 from tallyhook_workers.lanes.platform import PlatformCallHandler
 from tallyhook_workers.passes import Worker
-from tests.harness import bodies
+from tests.harness import bodies, operators
 from tests.harness.clock import after, calls, statuses
 from tests.harness.saves import save_one
 from tests.harness.site import OLD_SECRET, PRODUCTION
-from tests.money import operators
 
 
 @pytest.fixture

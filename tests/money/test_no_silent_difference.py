@@ -22,10 +22,10 @@ from tallyhook_shared.maintenance.verification import CHECKS, LedgerFilter
 from tallyhook_shared.orders.new_orders import OrderRequest, ReversalRequest
 from tallyhook_shared.platform.client import PlatformClient
 from tallyhook_workers.periodic_jobs import run_due_jobs
+from tests.harness import operators
 from tests.harness.acting import act
 from tests.harness.saves import save_one
 from tests.harness.site import PRODUCTION
-from tests.money import operators
 
 ORDERS = int(os.environ.get("TALLYHOOK_LOCAL_ORDERS", 240))
 SEED = int(os.environ.get("TALLYHOOK_LOCAL_SEED", 1))

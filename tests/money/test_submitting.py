@@ -9,8 +9,8 @@ from tallyhook.simulator import Quirks, Step
 from tallyhook.simulator.script import GARBAGE
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.queue.wakeups import Wakeups
+from tests.harness import operators
 from tests.harness.clock import after, calls, statuses
-from tests.money import operators
 
 INVALID = 102001, 102002, 102003, 6101, 6102
 CREDENTIALS_CLOCK_OR_RATE = 6001, 6002, 6003, 6006, 6009, 6010, 6905

@@ -69,6 +69,8 @@ class Comparison:
             f"for {report.user_id}, {report.status}. Nothing was booked. {self._advice}"
         )
         differences = [Difference("status", "", report.status), Difference("user_id", "", report.user_id or "")]
+        if report.amount is not None and report.currency:  # what dismissing the case gives up
+            differences += [Difference("amount", "", amount), Difference("currency", "", report.currency)]
         self._differs(order_no, "not_saved", "not_saved", detail, differences)  # a user's page finds it by the id
 
     def unreadable(self, order_no: str, why: str) -> None:

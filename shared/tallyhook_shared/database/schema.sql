@@ -590,12 +590,15 @@ CREATE TABLE tallyhook.plan_items (
     amount   numeric,
     state    text NOT NULL CHECK (state IN ('left_out', 'waiting', 'done', 'skipped')),
     why_not  text,
+    count    bigint NOT NULL DEFAULT 1,  -- of the things that it changes: a case can stand for many messages
+    order_no tallyhook.name,             -- set if it decides this order's money without the platform's word
+    stake    numeric,                    -- how much of it; null if that is not known
     PRIMARY KEY (plan_id, id),
     CHECK ((why_not IS NOT NULL) = (state IN ('left_out', 'skipped')))
 );
 CREATE INDEX ON tallyhook.plan_items (plan_id, id) WHERE state = 'waiting';
 
--- A settle that waits for a second operator: of one order, or of the orders of a plan.
+-- An action that waits for a second operator: on one order or its case, or on the items of a plan.
 CREATE TABLE tallyhook.proposals (
     id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     created_at  timestamptz NOT NULL DEFAULT now(),
@@ -604,7 +607,7 @@ CREATE TABLE tallyhook.proposals (
     proposer    text NOT NULL,
     reason      text NOT NULL,
     summary     text NOT NULL,
-    status      text NOT NULL,  -- that the orders are to have
+    status      text,           -- that the orders are to have; a dismissal has none
     amount      numeric,        -- that a transfer-all moved
     order_no    tallyhook.name,
     revision    text,           -- of the order, as it was shown to the proposer
@@ -613,11 +616,25 @@ CREATE TABLE tallyhook.proposals (
     decision    text CHECK (decision IN ('approved', 'rejected')),
     decided_by  text,
     decided_at  timestamptz,
+    action      text NOT NULL DEFAULT 'settle',
     CHECK ((order_no IS NOT NULL AND revision IS NOT NULL) <> (plan_id IS NOT NULL)),
     CHECK (num_nonnulls(decision, decided_by, decided_at) IN (0, 3)),
     CHECK (decision <> 'approved' OR decided_by <> proposer)
 );
 CREATE INDEX ON tallyhook.proposals (created_at) WHERE decision IS NULL;
+
+-- What operators decided alone in the last 24 hours, which `approve_above` limits. Adding a row clears older ones.
+CREATE TABLE tallyhook.decisions (
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    decided_at  timestamptz NOT NULL DEFAULT now(),
+    agent_code  tallyhook.name NOT NULL,
+    environment tallyhook.name NOT NULL,
+    login       text NOT NULL,  -- of the console; empty for all commands, which cannot prove a name
+    order_no    tallyhook.name NOT NULL,
+    currency    tallyhook.name,
+    amount      numeric
+);
+CREATE INDEX ON tallyhook.decisions (decided_at);
 
 ------------------------------------------------------------------------------------------------------------ the console
 

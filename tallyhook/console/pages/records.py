@@ -21,7 +21,7 @@ from tallyhook_shared.errors import Refused
 from tallyhook_shared.notifications.store import State, list_notifications, read_body, require_notification
 from tallyhook_shared.orders.families import families_of
 from tallyhook_shared.orders.store import list_orders
-from tallyhook_shared.outbox import lookups as message_store
+from tallyhook_shared.outbox import lookups as outbox
 
 
 def orders(request: ConsoleRequest) -> Response:
@@ -95,10 +95,8 @@ def notification_body(request: ConsoleRequest) -> Response:
 def messages(request: ConsoleRequest) -> Response:
     with request.database.transaction() as connection:
         state, type = request.choice("state", MessageState), request.choice("type", MessageType)
-        which = message_store.MessageFilter(
-            state, request.optional("destination"), type, request.name(connection, "order")
-        )
-        page = message_store.list_messages(connection, request.scope, request.page_request, which)
+        which = outbox.MessageFilter(state, request.optional("destination"), type, request.name(connection, "order"))
+        page = outbox.list_messages(connection, request.scope, request.page_request, which)
     choices = {"states": get_args(MessageState), "types": get_args(MessageType)}
     return request.show("messages", page=page, destinations=request.settings.destinations(request.scope), **choices)
 
@@ -106,10 +104,8 @@ def messages(request: ConsoleRequest) -> Response:
 def message(request: ConsoleRequest) -> Response:
     id = request.number("id")
     with request.database.transaction() as connection:
-        found = message_store.list_messages(
-            connection, request.scope, PageRequest(1), message_store.MessageFilter(id=id)
-        ).items
+        found = outbox.list_messages(connection, request.scope, PageRequest(1), outbox.MessageFilter(id=id)).items
         if not found:
             raise Refused("NOT_FOUND", f"there is no {request.scope.environment} message {id}; old ones are pruned")
-        body = message_store.read_body(connection, id)
+        body = outbox.read_body(connection, id)
     return request.show("message", message=found[0], body=body)

@@ -22,4 +22,3 @@ def upgrade() -> None:
         "proposals",
     )
     run_script_beside(__file__)
-    run_script_beside(__file__.replace("_safety", "_actions"))

@@ -131,7 +131,7 @@ CREATE INDEX ON tallyhook.orders (unconfirmed_since) WHERE unconfirmed_since IS 
 ------------------------------------------------------------------------------------------ what served the first release
 
 DROP TRIGGER first_release_fails ON tallyhook.orders;
-DROP TRIGGER IF EXISTS first_release_settles ON tallyhook.actions;
+DROP TRIGGER first_release_settles ON tallyhook.actions;
 DROP FUNCTION tallyhook.mark_presumed, tallyhook.mark_settled, tallyhook.is_presumed;
 
 -- Settling a reversal marked its original as settled too, even if the original's status stayed as it was.
@@ -177,3 +177,25 @@ CREATE INDEX actions_by_action ON tallyhook.actions (action, agent_code, environ
 CREATE INDEX actions_by_order ON tallyhook.actions (lower(order_no));
 CREATE INDEX orders_by_token ON tallyhook.orders (lower(saved_by), agent_code, environment, created_at, id)
     WHERE saved_by IS NOT NULL;
+
+ALTER TABLE tallyhook.plan_items
+    ADD COLUMN count    bigint NOT NULL DEFAULT 1,  -- of the things that it changes: a case can stand for many messages
+    ADD COLUMN order_no tallyhook.name,             -- set if it decides this order's money without the platform's word
+    ADD COLUMN stake    numeric;                    -- how much of it; null if that is not known
+
+ALTER TABLE tallyhook.proposals
+    ADD COLUMN action text NOT NULL DEFAULT 'settle',
+    ALTER COLUMN status DROP NOT NULL;  -- a dismissal has none
+
+-- What operators decided alone in the last 24 hours, which `approve_above` limits. Adding a row clears older ones.
+CREATE TABLE tallyhook.decisions (
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    decided_at  timestamptz NOT NULL DEFAULT now(),
+    agent_code  tallyhook.name NOT NULL,
+    environment tallyhook.name NOT NULL,
+    login       text NOT NULL,  -- of the console; empty for all commands, which cannot prove a name
+    order_no    tallyhook.name NOT NULL,
+    currency    tallyhook.name,
+    amount      numeric
+);
+CREATE INDEX ON tallyhook.decisions (decided_at);

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import httpx
 
 from tallyhook.simulator import Step
-from tests.console.operators import Operator
 from tests.harness import bodies
+from tests.harness.console import Operator
 
 
 class Scene(NamedTuple):
