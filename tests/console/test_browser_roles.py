@@ -37,7 +37,7 @@ def test_a_large_settle_is_booked_only_when_another_operator_approves(site, new_
     assert "You proposed this settle, so another operator must approve it. Nothing was" in proposer.confirm().read()
     assert site.balance() == ("0", "0")
 
-    approver = new_tab(site).open().log_in("finance").press("Settles that wait for approval: 1").press("Proposal #")
+    approver = new_tab(site).open().log_in("finance").press("Proposals that wait for approval: 1").press("Proposal #")
     assert "Because the platform's ticket" in approver.read()
     assert "Available 0 +5000 5000" in approver.read()
     assert "Approved and booked" in approver.confirm("seen on the platform").read()

@@ -12,7 +12,7 @@ from tallyhook_shared.cases.actions import ActionFilter, list_actions
 # Suggestions for the filter, which takes any text.
 _ACTIONS = (
     *("settle", "cancel", "resend", "query", "retry", "admit", "dismiss", "adjust", "abandon"),
-    *("propose settle", "approve settle", "reject settle"),
+    *(f"{step} {action}" for action in ("settle", "dismiss") for step in ("propose", "approve", "reject", "withdraw")),
     *("save", "reverse", "bind user", "set contact", "user login"),
     *("pause sending", "resume sending", "replay messages", "login"),
 )
