@@ -5,15 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from tallyhook.cli.context import (
-    EnvironmentOption,
-    JsonOption,
-    MerchantOption,
-    load_settings,
-    open_database,
-    pick_scope,
-)
+from tallyhook.cli.context import CommandContext, JsonOption
 from tallyhook.cli.output import print_json, print_table, progress, say
+from tallyhook.cli.scoped import scoped_command
 from tallyhook.cli.times import parse_time
 from tallyhook_shared.audits.model import Audit
 from tallyhook_shared.errors import Refused
@@ -23,16 +17,15 @@ _STAGES = {"window": "Listing the window", "reversed": "Listing reversed orders"
 app = typer.Typer()
 
 
-@app.command()
+@scoped_command(app)
 def audit(
+    context: CommandContext,
     since: Annotated[
         datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="As in 2026-12-03T09:00, in UTC.")
     ] = None,
     until: Annotated[datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="Now by default.")] = None,
     days: Annotated[int | None, typer.Option(min=1, max=36500, help="In place of --since; 2 by default.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report: book nothing, open no case.")] = False,
-    environment: EnvironmentOption = None,
-    merchant: MerchantOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compare the saved orders with the platform's, and book what was missed. Exits 1 on a difference."""
@@ -46,10 +39,9 @@ def audit(
 
     if since and days:
         raise Refused("INVALID_WINDOW", "give --since or --days, not both")
-    settings = load_settings()
-    scope = pick_scope(settings, merchant, environment)
+    settings, scope, database = context
     configure_logs("error")
-    with open_database(settings) as database, progress() as bar:
+    with progress() as bar:
         with guard(database, settings).transaction() as connection:
             if not dry_run:
                 gate.check(connection, settings)  # so that an audit of a restored database begins in its recovery

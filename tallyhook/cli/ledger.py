@@ -6,11 +6,9 @@ from typing import Annotated
 import typer
 
 from tallyhook.cli.context import (
-    EnvironmentOption,
+    CommandContext,
     JsonOption,
-    MerchantOption,
     load_settings,
-    open_context,
     open_database,
     pick_merchant,
 )
@@ -28,6 +26,7 @@ from tallyhook.cli.output import (
     progress,
     say,
 )
+from tallyhook.cli.scoped import scoped_command
 from tallyhook.operations.reports.periods import Period, find_zone, period_of
 from tallyhook_shared.domain.scope import Environment
 from tallyhook_shared.domain.views import plain
@@ -47,32 +46,30 @@ _MOST_LISTED = 1000
 _ENTRY_COLUMNS = ("currency", "kind", "available", "held", "available_after", "held_after", "order_no", "reference")
 
 
-@app.command("list")
+@scoped_command(app, "list")
 def list_(
+    context: CommandContext,
     user: UserOption = None,
     limit: Limit = 50,
     cursor: Cursor = None,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List entries, newest first."""
     from tallyhook_shared.database.pages import PageRequest
     from tallyhook_shared.ledger.statements import list_entries
 
-    with open_context(merchant, env) as (_, scope, database), database.transaction() as connection:
-        page = list_entries(connection, scope, PageRequest(limit, cursor), user_id=user)
+    with context.database.transaction() as connection:
+        page = list_entries(connection, context.scope, PageRequest(limit, cursor), user_id=user)
     entries, columns = plain(page.items), ("id", "created_at", "user_id", *_ENTRY_COLUMNS)
-    print_page(entries, page.next_cursor, columns, title=f"Entries in {scope.environment}", as_json=as_json)
+    print_page(entries, page.next_cursor, columns, title=f"Entries in {context.scope.environment}", as_json=as_json)
 
 
-@app.command()
+@scoped_command(app)
 def show(
+    context: CommandContext,
     user: Annotated[str, typer.Argument(callback=check_name)],
     limit: Limit = 50,
     cursor: Cursor = None,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a user's balances and statement."""
@@ -80,16 +77,16 @@ def show(
     from tallyhook_shared.database.transactions import snapshot
     from tallyhook_shared.ledger.statements import balances, list_entries
 
-    with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
-        wallets = plain(balances(connection, scope, user))
-        page = list_entries(connection, scope, PageRequest(limit, cursor), user_id=user)
+    with snapshot(context.database) as connection:
+        wallets = plain(balances(connection, context.scope, user))
+        page = list_entries(connection, context.scope, PageRequest(limit, cursor), user_id=user)
     entries = plain(page.items)
     if as_json:
         print_json({"user_id": user, "balances": wallets, "entries": entries, "next_cursor": page.next_cursor})
     elif not wallets:
-        say(f"Nothing was ever booked for {user} in {scope.environment}.")
+        say(f"Nothing was ever booked for {user} in {context.scope.environment}.")
     else:
-        print_table(wallets, ("currency", "available", "held"), f"{user} in {scope.environment}")
+        print_table(wallets, ("currency", "available", "held"), f"{user} in {context.scope.environment}")
         columns = ("id", "created_at", *_ENTRY_COLUMNS, "reason")
         print_page(entries, page.next_cursor, columns, title="Statement", as_json=False)
 
@@ -125,16 +122,15 @@ def verify(
     raise typer.Exit(1 if found else 0)
 
 
-@app.command()
+@scoped_command(app)
 def report(
+    context: CommandContext,
     first: FirstDay = None,
     last: LastDay = None,
     timezone: Timezone = "UTC",
     by_user: Annotated[bool, typer.Option("--by-user", help="Each user apart.")] = False,
     by_direction: Annotated[bool, typer.Option("--by-direction", help="Gross: each direction apart.")] = False,
     user: UserOption = None,
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
     as_csv: Csv = False,
     excel: Excel = False,
     as_json: JsonOption = False,
@@ -148,25 +144,24 @@ def report(
     period = _period(first, last, timezone)
     split = {"by_user": by_user or user is not None, "by_direction": by_direction}
     columns = exports.report_columns(**split)
-    with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
-        lines = periods.report(connection, scope, period.start, period.end, **split, user_id=user)
+    with snapshot(context.database) as connection:
+        lines = periods.report(connection, context.scope, period.start, period.end, **split, user_id=user)
         views = ({name: view[name] for name in ("user_id", *columns)} for view in map(plain, lines))
         if as_csv or excel:
-            print_file(exports.report_csv(lines, columns, period.heading(scope), excel=excel))
+            print_file(exports.report_csv(lines, columns, period.heading(context.scope), excel=excel))
         elif as_json:
-            print_json({**period.heading(scope), "items": list(views)})
+            print_json({**period.heading(context.scope), "items": list(views)})
         else:
-            say(f"{' '.join(scope)}, {period.first_day} to {period.last_day} ({timezone})")
+            say(f"{' '.join(context.scope)}, {period.first_day} to {period.last_day} ({timezone})")
             print_table(views, columns)
 
 
-@app.command()
+@scoped_command(app)
 def export(
+    context: CommandContext,
     first: FirstDay = None,
     last: LastDay = None,
     timezone: Timezone = "UTC",
-    merchant: MerchantOption = None,
-    env: EnvironmentOption = None,
     excel: Excel = False,
 ) -> None:
     """Print every entry of a period as CSV, with its order, direction, reference and actor."""
@@ -174,8 +169,8 @@ def export(
     from tallyhook_shared.database.transactions import snapshot
 
     period = _period(first, last, timezone)
-    with open_context(merchant, env) as (_, scope, database), snapshot(database) as connection:
-        print_file(exports.entries_csv(connection, scope, period, excel=excel))
+    with snapshot(context.database) as connection:
+        print_file(exports.entries_csv(connection, context.scope, period, excel=excel))
 
 
 def _period(first: datetime | None, last: datetime | None, timezone: str) -> Period:

@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from tallyhook.cli.context import EnvironmentOption, JsonOption, MerchantOption, open_context
+from tallyhook.cli.context import CommandContext, JsonOption
 from tallyhook.cli.output import Cursor, Limit, check_name, print_fields, print_json, print_page
+from tallyhook.cli.scoped import scoped_command
 from tallyhook.cli.timelines import event_view, print_events
 from tallyhook.cli.times import Since, Until, check_period
 from tallyhook_shared.domain.orders import Status
-from tallyhook_shared.domain.views import plain
+from tallyhook_shared.domain.views import order_view, plain
 
 app = typer.Typer(help="The transfers that the merchant saved.")
 
@@ -20,8 +21,9 @@ _MEANING = {
 }
 
 
-@app.command("list")
+@scoped_command(app, "list")
 def list_(
+    context: CommandContext,
     status: Annotated[Status | None, typer.Option(case_sensitive=False)] = None,
     user_id: Annotated[str | None, typer.Option("--user", callback=check_name, help="Only this user's.")] = None,
     unconfirmed: Annotated[
@@ -31,8 +33,6 @@ def list_(
     until: Until = None,
     limit: Limit = 50,
     cursor: Cursor = None,
-    merchant: MerchantOption = None,
-    environment: EnvironmentOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List orders, newest first."""
@@ -41,7 +41,7 @@ def list_(
 
     check_period(since, until)
     page_request = PageRequest(limit, cursor)
-    with open_context(merchant, environment) as context, context.database.transaction() as connection:
+    with context.database.transaction() as connection:
         page = store.list_orders(
             connection, context.scope, page_request, status, user_id, unconfirmed=unconfirmed, since=since, until=until
         )
@@ -55,15 +55,12 @@ def list_(
     )
 
 
-@app.command()
-def show(
-    order_no: str, merchant: MerchantOption = None, environment: EnvironmentOption = None, as_json: JsonOption = False
-) -> None:
+@scoped_command(app)
+def show(context: CommandContext, order_no: str, as_json: JsonOption = False) -> None:
     """Show an order's timeline: calls, callbacks, entries, messages, cases and actions."""
     from tallyhook.operations.lookups.timeline import order_timeline
-    from tallyhook_shared.domain.views import order_view
 
-    with open_context(merchant, environment) as context, context.database.transaction() as connection:
+    with context.database.transaction() as connection:
         timeline = order_timeline(connection, context.scope, order_no)
     view = {"order_no": order_no, "environment": context.scope.environment, "saved": timeline.order is not None}
     if order := timeline.order:
