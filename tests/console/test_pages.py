@@ -207,12 +207,16 @@ def test_dismissing_says_what_stays_held_or_unbooked(site, operator):
 
     for kind, given_up in (
         ("dead_order", "The order stays undecided, and 40 USDT stays held."),
-        ("contradiction", "the platform's word on 25.5 USDT stays unbooked."),
+        ("contradiction", "The order stays FAILED, with nothing booked. The platform says status SUCCESS."),
         ("unknown_order", "The callback's 7 USDT stays unbooked."),
     ):
         assert given_up in words(preview(operator, cases[kind], "dismiss"))
+    site.save("WD-2")
+    site.deliver(bodies.funds("WD-2"), bodies.funds("WD-2", "FAILED"))
+    kept = words(preview(operator, site.cases()[0], "dismiss"))
+    assert "The order stays SUCCESS, with 25.5 USDT credited. The platform says status FAILED." in kept
     in_bulk = words(operator.page("bulk/confirm", action="dismiss", kind="dead_order"))
-    assert "Sum 40 USDT that stays held or unbooked" in in_bulk
+    assert "Sum 40 USDT that stays held, unbooked or disputed" in in_bulk
 
 
 def test_a_stale_callback_that_conflicts_with_a_stored_one_shows_the_difference(site, operator):

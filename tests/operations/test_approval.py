@@ -4,7 +4,7 @@ from hashlib import sha256
 
 import pytest
 
-from tallyhook.operations.actions.engine import proposals
+from tallyhook.operations.actions.engine import proposals, runner
 from tallyhook.operations.actions.engine.request import ActionRequest, Verdict
 from tallyhook_shared.cases.actions import Actor
 from tallyhook_shared.cases.proposals import list_proposals
@@ -67,14 +67,15 @@ def test_the_commands_refuse_every_way_to_settle_above_the_limit(site, cli):
         ("orders", "settle", "big", "--as", "FAILED"),
         ("cases", "settle", cli.case("dead_order"), "--as", "SUCCESS"),
         ("orders", "settle", "whole", "--as", "SUCCESS", "--amount", "101"),
+        ("orders", "settle", "whole", "--as", "SUCCESS", "--amount", "0"),
         ("orders", "settle", "ran", "--as", "SUCCESS", "--amount", "1"),
         ("orders", "settle", "--all", "--as", "FAILED"),
     ):
         assert "above approve_above, 100: propose this settle in the console" in cli.refusal(*arguments, "--yes")
     assert cli.json("actions", "list")["items"] == []
 
-    cli.act("orders", "settle", "whole", "--as", "SUCCESS", "--amount", "100", "--yes")
-    assert site.balance() == ("600", "0")
+    cli.act("orders", "settle", "A", "--as", "SUCCESS", "--yes")
+    assert site.balance() == ("560", "0")
 
 
 def test_the_operations_refuse_it_too_whatever_was_shown(site, cli):
@@ -146,11 +147,11 @@ def test_a_bulk_settle_is_approved_whole_and_only_while_no_order_has_changed(sit
     assert [site.order(each)["status"] for each in ("A", "B", "later")] == ["FAILED", "FAILED", "PENDING"]
 
 
-@pytest.mark.parametrize("runner", [NIGHT, DAY], ids=["run by the approver", "continued by the proposer"])
-def test_an_approved_bulk_settle_is_logged_with_both_names(site, runner):
+@pytest.mark.parametrize("by", [NIGHT, DAY], ids=["run by the approver", "continued by the proposer"])
+def test_an_approved_bulk_settle_is_logged_with_both_names(site, by):
     lose(site, "A", "B", amount="60")
 
-    run(site, approve(site, propose_all(site)), runner)
+    run(site, approve(site, propose_all(site)), by)
 
     assert logged(site)[2:] == [("settle", "night", "day")] * 2
 
@@ -258,3 +259,26 @@ def test_proposals_as_the_last_release_stored_them_can_be_approved(site, cli):
 
     assert (plan.summary, plan.result) == ("orders to settle as FAILED: 1, for 500 USDT", "Settled as FAILED: 1")
     assert site.sql("SELECT id, status FROM tallyhook.orders ORDER BY id") == [(a, "SUCCESS"), (b, "FAILED")]
+
+
+def test_a_proposal_is_the_same_only_if_it_can_be_approved_and_closes_the_same_case(site, cli):
+    site.save("A", amount="600")
+    site.deliver(bodies.funds("A", "DEAD", amount="600"))
+    case = cli.case("dead_order")
+
+    by_order, by_case = propose(site, "A"), propose(site, case_id=case)
+    assert by_order != by_case
+    reject(site, by_order, DAY)
+    assert propose(site, "A") == by_case
+    cli.act("cases", "dismiss", case)
+    assert propose(site, "A") not in (by_order, by_case)
+    assert site.sql("SELECT summary FROM tallyhook.proposals ORDER BY id LIMIT 2") == [
+        ("Settle A as SUCCESS, for 600 USDT",),
+        (f"Settle case {case} about A as SUCCESS, for 600 USDT",),
+    ]
+
+
+def test_sending_can_be_paused_while_another_operator_acts(site, cli):
+    with acting(site, DAY) as context:
+        runner.take_lock(context)
+        assert "Sending is paused" in cli.act("sending", "pause", "--yes")

@@ -21,6 +21,7 @@ class PauseDestination(Action):
     """Calls in flight end as usual."""
 
     name, paused = "pause destination", True
+    waits_for_operators = False
 
     def examine(self, item: Item) -> Preview | str:
         find_destination(self.settings, self.scope, name := self.request.destination or "")
@@ -50,6 +51,7 @@ class ResumeDestination(PauseDestination):
 
 class MoveMessages(Action):
     name = "move messages"
+    waits_for_operators = False  # it can take long, and locks its own tasks
 
     def examine(self, item: Item) -> Preview | str:
         old, new = self.request.destination, self.request.new_destination or ""

@@ -27,7 +27,7 @@ class Dismiss(CaseAction):
         "cases",
         "Dismissed",
         "Each case closes, and stays shut while its cause lasts. No money moves, and any hold stays.",
-        sum_is="that stays held or unbooked",
+        sum_is="that stays held, unbooked or disputed",
     )
 
     def examine(self, item: Item) -> Preview | str:
@@ -69,12 +69,26 @@ class Dismiss(CaseAction):
             said.append(f"The order stays undecided, and {describe_sum([money])} stays {how}.")
         if stake and stake.currency:
             money = Money(stake.currency, stake.amount)
-            said.append(f"The books stay as they are: the platform's word on {describe_sum([money])} stays unbooked.")
+            said.append(_dispute(item, money))
         elif stake:
             said.append(f"Whatever the platform moved for {stake.order_no} stays unbooked.")
         elif not money and (money := _unbooked_callback(item)):
             said.append(f"The callback's {describe_sum([money])} stays unbooked.")
         return money, said
+
+
+def _dispute(item: Item, at_stake: Money) -> str:
+    """Say what the books keep, against what the platform has reported."""
+    assert item.case
+    if not item.family:
+        return f"The platform's order for {describe_sum([at_stake])} stays unbooked."
+    order, available = item.order, position(item.family.original).available
+    effect = (
+        f"{describe_sum([Money(order.currency, available.copy_abs())])} {'credited' if available > 0 else 'debited'}"
+    )
+    reported = ", ".join("{field} {reported}".format(**each) for each in item.case.differences) or "otherwise"
+    kept = f"The order stays {order.status}, with {effect if available else 'nothing booked'}."
+    return f"{kept} The platform says {reported}."
 
 
 def _unbooked_callback(item: Item) -> Money | None:

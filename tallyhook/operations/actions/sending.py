@@ -10,6 +10,7 @@ from tallyhook_shared.orders.sending import Pause
 
 class PauseSending(Action):
     name = "pause sending"
+    waits_for_operators = False  # a brake must work whatever else is under way
 
     def examine(self, item: Item) -> Preview | str:
         return Preview(

@@ -164,13 +164,18 @@ def require_case(connection: Connection, scope: Scope, id: int) -> Case:
 
 
 def stake_of(item: Item, order_no: str, settled_amount: Decimal | None = None) -> Stake:
-    """Weigh an item's order at the largest of its saved amount, those reported for it, and the one being settled."""
+    """Weigh an item's order at the largest of its saved amount, those reported for it, and the one being settled.
+
+    What an operator types can only raise the weight, so a transfer-all is unknown until the platform has stated it.
+    """
     cases = [*item.order_cases, *([item.case] if item.case else [])]
     amounts = [Decimal(each) for each in _reported(cases, "amount")]
     saved = item.order.amount if item.family else None
     currency = item.order.currency if item.family else next(iter(_reported(cases, "currency")), None)
-    largest = max((each for each in (*amounts, saved, settled_amount) if each is not None), default=None)
-    return Stake(order_no, currency, largest if currency else None)
+    is_stated = saved is not None and not (item.order.transfer_all and item.order.settled)
+    if not (currency and (amounts or is_stated)):
+        return Stake(order_no, currency, None)
+    return Stake(order_no, currency, max(each for each in (*amounts, saved, settled_amount) if each is not None))
 
 
 def _reported(cases: Iterable[Case], field: str) -> list[str]:

@@ -96,7 +96,7 @@ class Action(ABC):
     participle: ClassVar[str] = "changed"  # as in "WD-1 cannot be cancelled"
     refusal_code: ClassVar[str] = "DOES_NOT_FIT"
     proposed_as: ClassVar[str] = "action"  # as in "propose this dismissal"
-    waits_for_operators: ClassVar[bool] = True  # False if its order's own lock will do, and backends call it
+    waits_for_operators: ClassVar[bool] = True  # False if it has no stake, and its own locks will do
     bulk: ClassVar[Bulk | None] = None
 
     def __init_subclass__(cls) -> None:

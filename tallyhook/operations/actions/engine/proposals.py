@@ -3,6 +3,8 @@
 Only the console calls this, because only there is an operator's name proved by a login.
 """
 
+from contextlib import suppress
+
 from tallyhook.operations.actions.engine import plans, runner
 from tallyhook.operations.actions.engine.model import Context, action_named, revision_of
 from tallyhook.operations.actions.engine.plans import Plan
@@ -22,8 +24,10 @@ def propose(context: Context, request: ActionRequest) -> tuple[Proposal, bool]:
     if preview.stake is None:
         raise Refused("DOES_NOT_FIT", "this needs no second operator")
     status, amount = request.verdict or (None, None)
-    summary = preview.summary.removesuffix(".") + (f", for {describe_sum([preview.money])}" if preview.money else "")
-    what = {"action": request.action, "revision": preview.stake_revision, "order_no": preview.stake.order_no}
+    order_no, case = preview.stake.order_no, request.case_id and f"case {request.case_id}"
+    words = (request.action.capitalize(), f"{case} about {order_no}" if case else order_no, status and f"as {status}")
+    summary = " ".join(filter(None, words)) + (f", for {describe_sum([preview.money])}" if preview.money else "")
+    what = {"action": request.action, "revision": preview.stake_revision, "order_no": order_no}
     return _add(context, what | {"status": status, "amount": amount}, summary=summary, case_id=request.case_id)
 
 
@@ -83,11 +87,13 @@ def reject(context: Context, id: int) -> Proposal:
 
 
 def _add(context: Context, what: dict[str, object], **more: object) -> tuple[Proposal, bool]:
-    """Add a proposal, unless one that has the same `what` is waiting."""
+    """Add a proposal, unless one with the same `what` can still be approved, and closes any case that this would."""
     connection, _, scope, by = context
     for same in list_proposals(connection, scope, PageRequest(), "waiting", **what).items:
-        if same.amount == what.get("amount"):
-            return same, False
+        if same.amount == what.get("amount") and more.get("case_id") in (None, same.case_id):
+            with suppress(Refused):
+                preview_approval(context, same)
+                return same, False
     proposal = add_proposal(
         connection, scope, {**what, **more, "proposer": by.operator, "reason": printable(by.reason, 1000)}
     )
