@@ -75,7 +75,7 @@ def test_filters_drop_pasted_spaces_unless_a_name_has_them(site, tab):
     assert "WD-2 PENDING" in filtered("orders", "user", "user-1 ")
     assert "processed WD-1" in filtered("notifications", "order", " WD-1\t")
     assert "order.updated delivered" in filtered("messages", "order", "WD-1 ")
-    assert "Cancel: orders of user-1 Count" in filtered("bulk", "user", "\xa0user-1\xa0")
+    assert "Cancel: orders of user-1 Sending" in filtered("bulk", "user", "\xa0user-1\xa0")
 
 
 def test_a_statement_filters_by_currency(site, tab):

@@ -11,6 +11,7 @@ from tallyhook_workers import periodic_jobs
 from tallyhook_workers.engine.claims import Claims
 from tallyhook_workers.lanes.platform import PlatformCallHandler
 from tests.harness import bodies, operators
+from tests.harness.commands import invoke
 from tests.harness.site import PRODUCTION
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
@@ -182,8 +183,7 @@ def test_a_window_that_makes_no_sense_is_refused(site, commands):
         commands.audit(site, "--since", "2026-01-01", "--days", 1)
     with pytest.raises(Refused, match="--since must be before"):
         commands.audit(site, "--since", "2026-01-02", "--until", "2026-01-02T01:00+02:00")
-    with pytest.raises(SystemExit, match="2"):
-        commands.audit(site, "--since", "01/02/2026")
+    assert invoke(site, "orders", "audit", "--since", "01/02/2026").exit_code == 2
 
 
 def test_funding_orders_and_results_of_any_age_that_were_never_confirmed_are_asked_for(site, commands):

@@ -120,9 +120,9 @@ def test_a_restart_fails_on_one_callback_that_was_not_taken():
     assert unacknowledged(Evidence(deliveries)) == ["b got 503", "c got no answer"]
 
 
-@pytest.mark.parametrize("module", ["checker", "money", "recovery", "evidence"])
+@pytest.mark.parametrize("module", ["harness/checker", "harness/money", "harness/evidence", "drill/recovery"])
 def test_the_checker_shares_no_code_with_the_product(module):
-    tree = ast.parse(Path(__file__).with_name(f"{module}.py").read_text())
+    tree = ast.parse((Path(__file__).parents[1] / f"{module}.py").read_text())
     imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
     for node in (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)):
         imported |= {f"{node.module}.{alias.name}" for alias in node.names}

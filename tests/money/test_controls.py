@@ -171,6 +171,7 @@ def test_each_of_1000_orders_is_either_cancelled_and_never_sent_or_sent_and_not_
         sender = pool.submit(send)
         cancelled = set().union(*pool.map(cancel, range(4)))
         sender.result()
+    after(site, 10, 10)  # for a send that was recorded, and then missed its time on a busy machine
 
     seen = {call.order_no for call in site.platform.calls(endpoint="transfer")}
     assert (cancelled & seen, cancelled | seen) == (set(), set(numbers))

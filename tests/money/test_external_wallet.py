@@ -36,7 +36,7 @@ def funded(new_external_site):
 def test_the_example_runs_as_a_program(new_site, tmp_path, http):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    shared = {"destinations": {"backend": {"url": f"{url}/tallyhook"}}}
+    shared = {"destinations": {"backend": {"kind": "http", "url": f"{url}/tallyhook", "secrets": [WEBHOOK_SECRET]}}}
     site = new_site(shop={"wallet": "external", "production": shared, "simulated": shared})
     env = {"API_URL": f"{site.api_url}/v1/production", "API_TOKEN": TOKENS["production"], "PORT": str(port)}
     env |= {"WEBHOOK_SECRET": WEBHOOK_SECRET, "NO_PROXY": "127.0.0.1"}

@@ -86,7 +86,7 @@ def test_the_role_of_the_processes_gets_the_tables_that_an_upgrade_adds(roles, n
     assert doctor(app, "access") == ["ok: The role may use every table."]
     for check in ("database", "durability", "clock", "snapshots", "queue", "sending"):
         assert not [line for line in doctor(app, check) if line.startswith(("problem", "skipped"))]
-    assert owner.sql("SELECT has_table_privilege('reports', 'tallyhook.sending', 'SELECT')") == [(False,)]
+    assert owner.sql("SELECT has_table_privilege('reports', 'tallyhook.recovery', 'SELECT')") == [(False,)]
 
 
 def test_work_waits_for_a_missing_right_which_the_doctor_names(roles, new_database, new_site, doctor):
