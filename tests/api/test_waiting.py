@@ -76,7 +76,7 @@ def test_a_wait_outlasts_a_database_that_is_away(site, postgres, clock, monkeypa
         clock.wait_for_looks()
         with server.engine.begin() as connection:
             connection.exec_driver_sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
-        site.database.engine.dispose()
+        site.database.close()
         down = site.api("GET", "/orders")
         assert (down.status_code, down.json()["error"]) == (503, "UNAVAILABLE")
         clock.wait_for_looks()

@@ -163,3 +163,11 @@ def test_such_a_database_of_the_first_release_is_upgraded_and_reported(database_
 def test_triggers_that_are_switched_off_are_reported(new_site, new_database, doctor):
     site = new_site(database_url=f"{new_database()}?options=-csession_replication_role%3Dreplica")
     assert doctor(site, "access")[0].startswith("problem: session_replication_role is replica")
+
+
+def test_a_connection_that_is_in_use_when_its_database_is_closed_is_closed_after_its_transaction(site):
+    with site.database.transaction() as connection:
+        in_use = connection.connection.driver_connection
+        site.database.close()
+        assert not in_use.closed
+    assert in_use.closed

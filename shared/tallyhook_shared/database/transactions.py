@@ -101,6 +101,8 @@ class Database:
             driver.require_schema(schema_version(connection))
 
     def close(self) -> None:
+        """Close the idle connections now, and one that a thread still uses when its transaction ends."""
+        event.listen(self.engine, "checkin", lambda _, record: record.close())
         self.engine.dispose()
 
 
