@@ -210,7 +210,7 @@ def _(site, operator):
 @scene("proposal/approve")
 def _(site, operator):
     page = operator.page("proposal", id=large_proposal(site))
-    return Scene(page, "Approved and booked: WD-BIG", ["approve settle", "settle"])
+    return Scene(page, "Approved and booked: Settle WD-BIG as SUCCESS", ["approve settle", "settle"])
 
 
 @scene("proposal/approve bulk")
@@ -244,4 +244,4 @@ def _(site, operator):
     site.save("WD-1")
     site.deliver(bodies.funds("WD-1", amount="5000"))
     page = operator.page("proposal", id=proposal(site, "case/dismiss", id=site.cases()[0]["id"]))
-    return Scene(page, "Approved: No money moves. Case 1 (mismatch) closes", ["approve dismiss", "dismiss"])
+    return Scene(page, "Approved: Dismiss case 1 about WD-1", ["approve dismiss", "dismiss"])
