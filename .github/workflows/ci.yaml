@@ -22,7 +22,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0  # the upgrade tests run the first release from the history
+          fetch-depth: 0  # the upgrade tests run the earlier releases from the history
           persist-credentials: false
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
