@@ -16,6 +16,8 @@ def serving(app, **options):
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    # By default, uvicorn closes an idle connection at the very moment until which httpx would reuse it.
+    options = {"timeout_keep_alive": 75} | options
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1, **options))
     threading.Thread(target=server.run, args=[[listener]], daemon=True).start()
     try:
