@@ -11,7 +11,8 @@ from tallyhook.doctor import judgements
 from tallyhook.doctor.judgements import Finding, advice, problem
 from tallyhook.monitoring.queue import lane_load
 from tallyhook.operations.actions.engine.case_kinds import KINDS, URGENT
-from tallyhook.operations.lookups.overview import count_open_cases, count_undelivered
+from tallyhook.operations.lookups.overview import count_undelivered
+from tallyhook_shared.cases.lookups import count_open_cases
 from tallyhook_shared.cases.proposals import count_waiting
 from tallyhook_shared.orders.sending import read_pauses
 from tallyhook_shared.queue import backlog, channels, upkeep

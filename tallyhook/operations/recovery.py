@@ -39,12 +39,13 @@ class FinishReport(NamedTuple):
 def read_standing(connection: Connection, settings: Settings) -> RecoveryStatus | None:
     if not (recovery := gate.read(connection, settings)):
         return None
-    unqueried = len(recovering.unqueried_orders(connection, settings, recovery))
+    undecided = store.undecided(connection, settings.scopes)
+    unqueried = len(recovering.unqueried_orders(connection, undecided, recovery))
     steps = list(_missing_audits(settings, recovery))
     if unqueried:
         steps.append(f"Let the workers run until they have queried every undecided order. Left: {unqueried:,}.")
     messages = sum(each.items for each in waiting_messages(connection))
-    return RecoveryStatus(recovery, len(store.undecided(connection, settings.scopes)), unqueried, messages, steps)
+    return RecoveryStatus(recovery, len(undecided), unqueried, messages, steps)
 
 
 def require_finishable(standing: RecoveryStatus | None, *, nothing_lost: bool, force: bool) -> RecoveryStatus:
@@ -109,8 +110,8 @@ def _missing_audits(settings: Settings, recovery: Recovery) -> Iterator[str]:
     for label, merchant in settings.merchants.items():
         for environment in merchant.environments:
             audit = f"`tallyhook orders audit --since {recovery.doubtful_since} --merchant {label} --env {environment}`"
-            result = recovery.audits.get(f"{merchant.agent_code} {environment}")
-            if result and result["not_saved"]:
-                yield f"Replay the orders that the audit found not_saved ({result['not_saved']:,}), then run {audit}."
-            elif not result:
+            lost = recovery.audits.get(f"{merchant.agent_code} {environment}")
+            if lost:
+                yield f"Replay the orders that the audit found not_saved ({lost:,}), then run {audit}."
+            elif lost is None:
                 yield f"Run {audit} to its end, with no incomplete_list."

@@ -1,7 +1,7 @@
 """Recovery: the state of a database that may be a copy of the real one, or an earlier state of it."""
 
 from datetime import datetime, timedelta
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple
 
 Cause = Literal["copy", "failover", "snapshot", "operator"]
 Sign = Cause | Literal["new", "crash", "lossless failover"]  # after those three, work goes on
@@ -14,13 +14,6 @@ CAUSES: dict[Cause, str] = {
 }
 
 
-class AuditResult(TypedDict):
-    """What an audit during recovery found in one environment."""
-
-    not_saved: int
-    is_complete: bool  # it read whole lists, from before the last work to after the start of recovery
-
-
 class Recovery(NamedTuple):
     cause: Cause
     began_at: datetime
@@ -29,7 +22,7 @@ class Recovery(NamedTuple):
     backup_at: datetime | None
     is_rehearsal: bool
     has_lost: bool  # a replay or an audit has shown that commits were lost
-    audits: dict[str, AuditResult]  # by agent code and environment
+    audits: dict[str, int]  # how many lost orders the last audit that counts found, by agent code and environment
 
     @property
     def doubtful_since(self) -> str:

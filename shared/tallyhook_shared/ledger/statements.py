@@ -69,3 +69,11 @@ def actors_of(connection: Connection, entry_ids: Collection[int]) -> dict[int, s
     """The actors of those of the entries that have one, by the entry's id."""
     select = f"SELECT id, {ACTOR} AS actor FROM tallyhook.entries AS e WHERE id = ANY (:ids)"
     return {row.id: row.actor for row in execute(connection, select, ids=as_array(entry_ids)) if row.actor}
+
+
+def total_balances(connection: Connection, scope: Scope) -> list[Balance]:
+    select = f"""
+        SELECT currency, sum(available) AS available, sum(held) AS held FROM tallyhook.balances
+        WHERE {IN_SCOPE} GROUP BY currency ORDER BY currency
+    """
+    return rows_as(Balance, execute(connection, select, scope))

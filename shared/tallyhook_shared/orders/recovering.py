@@ -1,10 +1,12 @@
 """Orders during recovery: each undecided one is queried, and at the end every version is raised and announced."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from tallyhook_shared.cases.lookups import has_open_case
 from tallyhook_shared.database.statements import as_array, execute
 from tallyhook_shared.domain.orders import Order, OrderName
 from tallyhook_shared.domain.recovery import Recovery
@@ -36,9 +38,8 @@ def watch_recovery(connection: Connection, settings: Settings) -> None:
         call_now(connection, [o for o in orders if o.id not in last or last[o.id].asked_at < recovery.renewed_at])
 
 
-def unqueried_orders(connection: Connection, settings: Settings, recovery: Recovery) -> list[Order]:
-    """The undecided orders about which the platform has said nothing in this recovery, or since their cancel."""
-    orders = store.undecided(connection, settings.scopes)
+def unqueried_orders(connection: Connection, orders: Sequence[Order], recovery: Recovery) -> list[Order]:
+    """Those of the orders about which the platform has said nothing in this recovery, or since their cancel."""
     answered = {id: last.answered_at for id, last in calls.last_queries(connection, [o.id for o in orders]).items()}
     return [
         order
@@ -76,11 +77,10 @@ def raise_versions(connection: Connection, settings: Settings, recovery: Recover
     """
     rows = execute(
         connection,
-        """
+        f"""
         SELECT id, agent_code, order_no,
-               status IN ('PENDING', 'DEAD') OR reversal_open OR updated_at >= coalesce(:recent, updated_at) OR EXISTS (
-                   SELECT FROM tallyhook.cases AS c
-                   WHERE c.order_no = o.order_no AND c.agent_code = o.agent_code AND closed_at IS NULL) AS is_live
+               status IN ('PENDING', 'DEAD') OR reversal_open OR updated_at >= coalesce(:recent, updated_at)
+               OR {has_open_case("c.order_no = o.order_no AND c.agent_code = o.agent_code")} AS is_live
         FROM tallyhook.orders AS o WHERE id > :after_id ORDER BY id LIMIT :limit
         """,
         after_id=after_id,

@@ -13,6 +13,7 @@ from tallyhook_shared.errors import Refused
 from tallyhook_shared.orders import calls, store
 from tallyhook_shared.orders.books import Books
 from tallyhook_shared.orders.follow_up import call_now, confirmation_task
+from tallyhook_shared.orders.lookups import reversals_of
 from tallyhook_shared.orders.new_orders import ReversalRequest
 from tallyhook_shared.orders.saving import Save, SavedOrder, save_all
 from tallyhook_shared.queue import tasks
@@ -68,7 +69,7 @@ def _fail_earlier_reversals(connection: Connection, settings: Settings, original
 
     It may have been taken for a success meanwhile, when a query found the original reversed.
     """
-    books = Books(connection, settings, store.reversal_names(connection, original))
+    books = Books(connection, settings, [each.name for each in reversals_of(connection, original)])
     for earlier in books.reversals(original.id):
         if not earlier.is_final:
             books.presume_failed(earlier.name, _SUPERSEDED)

@@ -73,11 +73,6 @@ def undecided(connection: Connection, scopes: Collection[Scope] | None = None) -
     return [order for order in rows_as(Order, rows) if scopes is None or order.scope in scopes]
 
 
-def reversal_names(connection: Connection, original: Order) -> list[OrderName]:
-    select = "SELECT agent_code, order_no FROM tallyhook.orders WHERE original_id = :id"
-    return rows_as(OrderName, execute(connection, select, id=original.id))
-
-
 def funding_or_above(
     connection: Connection, names: Collection[OrderName], amount: Decimal | None
 ) -> dict[OrderName, Order]:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from sqlalchemy import Connection
 
 from tallyhook_shared.cases.actions import Actor, record_action
-from tallyhook_shared.database.statements import execute, rows_as
+from tallyhook_shared.database.statements import execute, insert_rows, rows_as
 from tallyhook_shared.database.transactions import Database
 from tallyhook_shared.domain.amounts import format_amount
 from tallyhook_shared.errors import Unavailable
@@ -131,12 +131,6 @@ def _read(connection: Connection) -> dict[str, BoundSettings]:
 
 
 def _store(connection: Connection, settings: Settings) -> None:
-    for binding in sorted({*map(BoundSettings.of, settings.merchants.values())} - {*_read(connection).values()}):
-        execute(
-            connection,
-            """
-            INSERT INTO tallyhook.merchants VALUES (:agent_code, :wallet, :platform_host)
-            ON CONFLICT (agent_code) DO UPDATE SET wallet = excluded.wallet, platform_host = excluded.platform_host
-            """,
-            **binding._asdict(),
-        )
+    changed = sorted({*map(BoundSettings.of, settings.merchants.values())} - {*_read(connection).values()})
+    then = "ON CONFLICT (agent_code) DO UPDATE SET wallet = excluded.wallet, platform_host = excluded.platform_host"
+    insert_rows(connection, "tallyhook.merchants", [each._asdict() for each in changed], then)

@@ -12,7 +12,7 @@ from tallyhook_shared.cases.actions import Actor, NewAction, record_actions
 from tallyhook_shared.cases.store import close_causes, open_cases
 from tallyhook_shared.database.statements import as_json, by_name, execute, first_as
 from tallyhook_shared.domain.cases import NewCase, cause
-from tallyhook_shared.domain.recovery import CAUSES, NEXT_STEP, AuditResult, Cause, Recovery, Sign
+from tallyhook_shared.domain.recovery import CAUSES, NEXT_STEP, Cause, Recovery, Sign
 from tallyhook_shared.domain.scope import Environment, Scope
 from tallyhook_shared.errors import Refused
 from tallyhook_shared.settings.model import Settings
@@ -113,9 +113,9 @@ def note_loss(connection: Connection, environments: Collection[Environment]) -> 
         execute(connection, "UPDATE tallyhook.recovery SET has_lost = true WHERE NOT has_lost")
 
 
-def note_audit(connection: Connection, scope: Scope, result: AuditResult) -> None:
+def note_audit(connection: Connection, scope: Scope, lost: int) -> None:
     update = "UPDATE tallyhook.recovery SET audits = audits || CAST(:audit AS jsonb), has_lost = has_lost OR :has_lost"
-    execute(connection, update, audit=as_json({" ".join(scope): result}), has_lost=result["not_saved"] > 0)
+    execute(connection, update, audit=as_json({" ".join(scope): lost}), has_lost=lost > 0)
 
 
 def end(connection: Connection, settings: Settings, by: Actor, detail: str) -> None:

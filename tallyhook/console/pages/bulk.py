@@ -11,7 +11,7 @@ from tallyhook.console.requests import ConsoleRequest, Filters
 from tallyhook.operations.actions.engine import plans, proposals, runner
 from tallyhook.operations.actions.engine.case_kinds import KINDS
 from tallyhook.operations.actions.engine.request import ActionRequest
-from tallyhook.operations.lookups.overview import count_open_cases
+from tallyhook_shared.cases.lookups import count_open_cases
 
 LISTED = 50
 MOST_ITEMS = 10_000  # so that counting them ends well within the time that a page has

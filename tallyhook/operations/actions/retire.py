@@ -8,7 +8,7 @@ from tallyhook.operations.actions.engine.previews import Preview
 from tallyhook_shared.cases.store import close_causes, open_case_ids, read_cases
 from tallyhook_shared.domain.views import plain
 from tallyhook_shared.errors import Refused
-from tallyhook_shared.ledger.totals import total_balances
+from tallyhook_shared.ledger.statements import total_balances
 from tallyhook_shared.notifications.store import CallbackOutcome, release_parked
 from tallyhook_shared.orders.confirming import count_unconfirmed
 from tallyhook_shared.orders.families import undecided_ids

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from tallyhook_shared.cases.lookups import count_open_cases as count_open_cases
+from tallyhook_shared.cases.lookups import count_open_cases
 from tallyhook_shared.cases.proposals import count_waiting
 from tallyhook_shared.domain.cases import CaseKind
 from tallyhook_shared.domain.messages import MessageState

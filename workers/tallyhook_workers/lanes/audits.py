@@ -15,7 +15,6 @@ from tallyhook_shared.cases.store import close_causes, open_cases
 from tallyhook_shared.database.transactions import transaction_time
 from tallyhook_shared.domain.cases import NewCase, cause
 from tallyhook_shared.domain.orders import Order, OrderName
-from tallyhook_shared.domain.recovery import AuditResult
 from tallyhook_shared.orders.store import find as find_order
 from tallyhook_shared.platform.answers import Answer, read_lookup, read_order
 from tallyhook_shared.platform.requests import Request, query_order
@@ -176,7 +175,7 @@ def _tell_recovery(connection: Connection, settings: Settings, audit: Audit) -> 
     spans = audit.since < recovery.last_work_at and min(audit.started_at, audit.until) >= recovery.renewed_at
     is_complete = spans and audit.stage == "done" and all(each["finding"] in HARMLESS for each in audit.problems)
     if is_complete or not_saved:
-        gate.note_audit(connection, audit.scope, AuditResult(not_saved=not_saved, is_complete=is_complete))
+        gate.note_audit(connection, audit.scope, not_saved)
 
 
 def _end(connection: Connection, settings: Settings, audit: Audit) -> None:
